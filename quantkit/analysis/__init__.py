@@ -1,0 +1,1 @@
+"""Comparison, diagnosis, calibration and plots. Each module is imported on its own, when needed."""

@@ -1,0 +1,212 @@
+"""How real values are stored: `Affine`, `FixedPoint` and `Plain`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+INTEGER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32")
+FLOAT_TYPES = ("float16", "bfloat16", "float32")
+ELEMENT_TYPES = INTEGER_TYPES + FLOAT_TYPES
+MAX_POSITION = 30  # the vendors' code shifts an int32 by the position
+
+
+def element_type(dtype: DTypeLike, choices: tuple[str, ...] = ELEMENT_TYPES) -> np.dtype[Any]:
+    """The native-order NumPy type for a name or type, which must be one of `choices`."""
+    try:
+        name = dtype if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name
+    except TypeError:
+        raise InvalidTypeError(f"{dtype!r} is not an element type, such as 'uint8'") from None
+    check_choice("type", name, choices)
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def code_range(dtype: DTypeLike) -> tuple[int, int]:
+    """The lowest and highest code of an integer type."""
+    limits = np.iinfo(np.dtype(dtype))
+    return int(limits.min), int(limits.max)
+
+
+def as_integer(what: str, value: object) -> int:
+    """`value` as an int, if it is a Python or NumPy integer."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise InvalidTypeError(f"{what} must be an integer, not {value!r}")
+    return int(value)
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """The non-negative form of an axis of a tensor with `rank` dimensions."""
+    if not -rank <= as_integer("the axis", axis) < rank:
+        raise InvalidValueError(f"axis {axis} does not exist in a tensor of rank {rank}")
+    return int(axis) % rank
+
+
+def _numbers(what: str, values: ArrayLike) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "iuf" or array.ndim > 1:
+        raise InvalidTypeError(f"the {what} must be a number or a flat sequence of numbers")
+    if array.size == 0:
+        raise InvalidValueError(f"the {what} is an empty sequence")
+    return array
+
+
+def _checked_scales(scale: ArrayLike) -> np.ndarray:
+    given = _numbers("scale", scale)
+    with np.errstate(over="ignore"):
+        scales = given.astype(np.float32)
+    bad = ~(np.isfinite(scales) & (scales > 0))
+    if bad.any():
+        raise InvalidValueError(f"the scale must be positive and finite in float32, not {given[bad][0]}")
+    return scales
+
+
+def _checked_zero_points(zero_point: ArrayLike, dtype: np.dtype[Any]) -> np.ndarray:
+    given = _numbers("zero point", zero_point)
+    low, high = code_range(dtype)
+    exact = given.astype(np.float64)
+    bad = ~((exact >= low) & (exact <= high) & (exact == np.floor(exact)))
+    if bad.any():
+        raise InvalidValueError(
+            f"zero point {given[bad][0]} is not a code of {dtype}: it must be whole, from {low} to {high}"
+        )
+    return given.astype(np.int64)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Affine:
+    """Integer codes with `real = (code - zero_point) * scale`.
+
+    The scale is rounded to float32, as every runtime stores it. For one pair a channel, give
+    sequences and the NumPy `axis` that they run along; `scale` and `zero_point` are then tuples.
+    """
+
+    dtype: np.dtype[Any]
+    scale: float | tuple[float, ...]
+    zero_point: int | tuple[int, ...]
+    axis: int | None
+
+    def __init__(
+        self, dtype: DTypeLike, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
+    ) -> None:
+        dtype = element_type(dtype, INTEGER_TYPES)
+        scales, zero_points = _checked_scales(scale), _checked_zero_points(zero_point, dtype)
+        if scales.ndim and zero_points.ndim and scales.size != zero_points.size:
+            raise InvalidValueError(f"there are {scales.size} scales but {zero_points.size} zero points")
+        scales, zero_points = np.broadcast_arrays(scales, zero_points)
+        if axis is not None:
+            axis = as_integer("the axis", axis)
+        elif scales.size > 1:
+            raise InvalidValueError(f"parameters for {scales.size} channels need the axis they run along")
+        if axis is None or scales.ndim == 0:
+            vars(self).update(dtype=dtype, scale=scales.item(), zero_point=zero_points.item(), axis=None)
+        else:
+            scale, zero_point = tuple(scales.tolist()), tuple(zero_points.tolist())
+            vars(self).update(dtype=dtype, scale=scale, zero_point=zero_point, axis=axis)
+
+    def parameters(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The scales (float32) and zero points (int64), shaped to broadcast against `shape`."""
+        scales, zero_points = np.array(self.scale, np.float32), np.array(self.zero_point, np.int64)
+        if self.axis is None:
+            return scales, zero_points
+        axis = resolve_axis(self.axis, len(shape))
+        if shape[axis] != scales.size:
+            raise InvalidValueError(
+                f"there are {scales.size} scales, but axis {self.axis} of shape {shape} "
+                f"has {shape[axis]} channels"
+            )
+        along_axis = (-1,) + (1,) * (len(shape) - 1 - axis)
+        return scales.reshape(along_axis), zero_points.reshape(along_axis)
+
+    def as_affine(self) -> Affine:
+        """This encoding itself; `FixedPoint` and integer `Plain` have the same method."""
+        return self
+
+    @cached_property
+    def _hash(self) -> int:
+        # Every conversion looks its encoding up, and there may be thousands of channels.
+        return hash((self.dtype, self.scale, self.zero_point, self.axis))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Affine, (self.dtype.name, self.scale, self.zero_point, self.axis)
+
+    def __repr__(self) -> str:
+        scales = ", ".join(map(str, np.array(self.scale, np.float32, ndmin=1)))
+        if isinstance(self.zero_point, int):
+            return f"Affine('{self.dtype}', scale={scales}, zero_point={self.zero_point})"
+        zero_points = list(self.zero_point)
+        return f"Affine('{self.dtype}', scale=[{scales}], zero_point={zero_points}, axis={self.axis})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class FixedPoint:
+    """Dynamic fixed point: integer codes with `real = code * 2**-position`."""
+
+    dtype: np.dtype[Any]
+    position: int
+
+    def __init__(self, dtype: DTypeLike, position: int) -> None:
+        position = as_integer("the fixed-point position", position)
+        if abs(position) > MAX_POSITION:
+            raise InvalidValueError(
+                f"the fixed-point position must be from -{MAX_POSITION} to {MAX_POSITION}, not {position}"
+            )
+        vars(self).update(dtype=element_type(dtype, INTEGER_TYPES), position=position)
+
+    def as_affine(self) -> Affine:
+        """The affine encoding with the same codes."""
+        return Affine(self.dtype, 2.0**-self.position)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return FixedPoint, (self.dtype.name, self.position)
+
+    def __repr__(self) -> str:
+        return f"FixedPoint('{self.dtype}', position={self.position})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Plain:
+    """No scaling: a float type, or an integer type that real values are truncated to."""
+
+    dtype: np.dtype[Any]
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        vars(self).update(dtype=element_type(dtype))
+
+    def as_affine(self) -> Affine:
+        """The affine encoding whose codes mean the same. Float types have none."""
+        if self.dtype.name in FLOAT_TYPES:
+            raise InvalidTypeError(f"{self.dtype} is not an integer type, so it has no codes")
+        return Affine(self.dtype, 1.0)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Plain, (self.dtype.name,)
+
+    def __repr__(self) -> str:
+        return f"Plain('{self.dtype}')"
+
+
+Encoding: TypeAlias = Affine | FixedPoint | Plain
+
+
+def check_encoding(encoding: object) -> None:
+    """Refuse anything but an encoding."""
+    if not isinstance(encoding, Encoding):
+        raise InvalidTypeError(f"expected an Affine, FixedPoint or Plain encoding, not {encoding!r}")

@@ -1,0 +1,161 @@
+"""Kernels as stored machine code, which later processes load without importing Numba."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from quantkit.folders import cache_folder
+
+_PROJECT = Path(__file__).parents[2]
+_IMPORT = re.compile(rb"^from (quantkit[\w.]*) import ([\w, ]*)", re.MULTILINE)
+_CODEGEN_VARIABLES = ("NUMBA_BOUNDSCHECK", "NUMBA_CPU_FEATURES", "NUMBA_CPU_NAME", "NUMBA_ENABLE_AVX")
+_DIGEST_SIZE = hashlib.sha256().digest_size
+_METH_FASTCALL = 0x80
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of a compilation would inherit LLVM's locks, held for ever.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+# Python keeps only a pointer to a definition, so each lives here beside its function.
+_loaded: dict[tuple[object, ...], tuple[Callable[..., int], _MethodDefinition]] = {}
+
+
+def load_kernel(name: str, *variant: object) -> Callable[..., int]:
+    """The kernel that the factory `name`, as in "module.function", returns for `variant`.
+
+    The parts of `variant` must be hashable and have a `repr` that identifies them. The result takes
+    contiguous buffers and numbers, releases the GIL while it runs, and returns an int.
+    """
+    key = (name, *variant)
+    if key not in _loaded:
+        with _lock:
+            if key not in _loaded:
+                _loaded[key] = _load(name, variant)
+    return _loaded[key][0]
+
+
+def _load(name: str, variant: tuple[object, ...]) -> tuple[Callable[..., int], _MethodDefinition]:
+    module, factory = f"quantkit.kernels.{name}".rsplit(".", 1)
+    identity = hashlib.sha256(repr((name, variant)).encode() + _toolchain() + _source_digest(module))
+    symbol = f"{factory}_{identity.hexdigest()[:32]}"
+    folder = _private_folder()
+    code = _read(folder / symbol) if folder else None
+    if code is None:
+        _announce_compilation()
+        from quantkit.kernels.compiler import compile_to_object
+
+        code = compile_to_object(getattr(import_module(module), factory)(*variant), symbol)
+        if folder:
+            _write(folder / symbol, code)
+
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    definition = _MethodDefinition(factory.encode(), engine.get_function_address(symbol), _METH_FASTCALL)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new_function(ctypes.byref(definition), None, None), definition
+
+
+@cache
+def _engine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+
+
+@cache
+def _toolchain() -> bytes:
+    """Everything but our source that decides the machine code."""
+    numba = find_spec("numba")
+    assert numba and numba.origin
+    machine = (llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    settings = [os.environ.get(variable) for variable in _CODEGEN_VARIABLES]
+    # Numba's version is read from its file, since importing it is the cost that this cache avoids.
+    numba_version = Path(numba.origin).with_name("_version.py").read_bytes()
+    return repr((machine, settings, llvmlite.__version__)).encode() + numba_version
+
+
+@cache
+def _source_digest(module: str) -> bytes:
+    """A digest of a module of ours and of all that it imports from quantkit."""
+    path = _PROJECT / f"{module.replace('.', '/')}.py"
+    if not path.is_file():
+        return b""
+    source = path.read_bytes()
+    digest = hashlib.sha256(source)
+    for parent, names in _IMPORT.findall(source):
+        is_package = (_PROJECT / parent.decode().replace(".", "/")).is_dir()
+        for imported in (
+            [parent + b"." + name.strip() for name in names.split(b",")] if is_package else [parent]
+        ):
+            digest.update(_source_digest(imported.decode()))
+    return digest.digest()
+
+
+def _private_folder() -> Path | None:
+    """The kernels' folder, unless it cannot be made or someone else could plant code in it."""
+    folder = cache_folder() / "kernels"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError:
+        return None
+    shared = hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & 0o022)
+    return None if shared else folder
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    """The stored code, unless it is missing or damaged."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    code = stored[_DIGEST_SIZE:]
+    return code if stored[:_DIGEST_SIZE] == _checksum(path, code) else None
+
+
+def _write(path: Path, code: bytes) -> None:
+    draft = path.with_suffix(f".{os.getpid()}")
+    # A full or read-only cache costs later processes time, and is no reason to fail this one.
+    with contextlib.suppress(OSError):
+        try:
+            draft.write_bytes(_checksum(path, code) + code)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@cache
+def _announce_compilation() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("quantkit: compiling kernels for this CPU; later runs reuse them", file=sys.stderr)
