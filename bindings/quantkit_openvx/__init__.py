@@ -1,0 +1,1 @@
+"""OpenVX through ctypes, with the extensions of Vivante's NPU driver."""
