@@ -1,0 +1,168 @@
+"""Builds small .tflite files that LiteRT and TFLite Micro run."""
+
+from dataclasses import dataclass, field
+
+import flatbuffers
+import numpy as np
+import tflite
+
+# Other operators get no options table, so the runtimes use their defaults.
+OPTIONS = {"ADD": "AddOptions", "SUB": "SubOptions", "MUL": "MulOptions"}
+
+
+@dataclass
+class Tensor:
+    """Scales and zero points are written as given, valid or not. With `data`, the tensor is constant."""
+
+    name: str
+    shape: tuple
+    dtype: str
+    scale: object = None
+    zero_point: object = 0
+    axis: int = 0
+    data: object = None
+    calibrated_range: tuple | None = None
+    shape_signature: tuple | None = None
+
+    @classmethod
+    def of(cls, name, shape, encoding):
+        """The tensor for a quantkit encoding, or for the name of an unquantized type."""
+        if isinstance(encoding, str):
+            return cls(name, shape, encoding)
+        affine = encoding.as_affine()
+        axis = 0 if affine.axis is None else affine.axis % len(shape)
+        return cls(name, shape, affine.dtype.name, affine.scale, affine.zero_point, axis)
+
+
+@dataclass
+class Operator:
+    """`name` is a builtin's, or else a custom operator's. `options` uses the schema's field names."""
+
+    name: str
+    inputs: list
+    outputs: list
+    version: int = 1
+    options: dict = field(default_factory=dict)
+
+
+def one_operator_model(name, inputs, output, *, shapes, activation="none", pot_scale_int16=False):
+    """A model of one QUANTIZE, DEQUANTIZE, ADD, SUB or MUL.
+
+    `inputs` is a list of encodings and `output` is one; an unquantized side is "float32". `shapes` has
+    one shape an input, and the output's is their broadcast.
+
+        one_operator_model("QUANTIZE", ["float32"], qk.Affine("int8", 0.5, 3), shapes=[(100,)])
+        one_operator_model("ADD", [a, b], out, shapes=[(4, 3), (3,)], activation="relu6")
+    """
+    tensors = [Tensor.of(f"input_{i}", *pair) for i, pair in enumerate(zip(shapes, inputs, strict=True))]
+    tensors.append(Tensor.of("output", np.broadcast_shapes(*shapes), output))
+    options = {}
+    if name in OPTIONS:
+        options["FusedActivationFunction"] = getattr(tflite.ActivationFunctionType, activation.upper())
+    if name in ("ADD", "SUB"):
+        options["PotScaleInt16"] = pot_scale_int16
+    operator = Operator(name, list(range(len(inputs))), [len(inputs)], options=options)
+    return tflite_model(tensors, [operator], operator.inputs, operator.outputs)
+
+
+def tflite_model(tensors, operators, inputs, outputs, *, more_subgraphs=()):
+    """The bytes of a model. Each of `more_subgraphs` is a tuple of the first four arguments."""
+    builder = flatbuffers.Builder()
+    graphs = [(tensors, operators, inputs, outputs), *more_subgraphs]
+    codes = list(dict.fromkeys((op.name, op.version) for graph in graphs for op in graph[1]))
+    buffers = [_table(builder, "Buffer")]  # by convention, buffer 0 is empty
+    subgraphs = [_subgraph(builder, *graph, codes, buffers) for graph in graphs]
+    model = _table(
+        builder,
+        "Model",
+        Version=3,
+        OperatorCodes=_tables(builder, [_operator_code(builder, *code) for code in codes]),
+        Subgraphs=_tables(builder, subgraphs),
+        Buffers=_tables(builder, buffers),
+    )
+    builder.Finish(model, file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _subgraph(builder, tensors, operators, inputs, outputs, codes, buffers):
+    return _table(
+        builder,
+        "SubGraph",
+        Tensors=_tables(builder, [_tensor(builder, tensor, buffers) for tensor in tensors]),
+        Operators=_tables(builder, [_operator(builder, operator, codes) for operator in operators]),
+        Inputs=_vector(builder, inputs, "<i4"),
+        Outputs=_vector(builder, outputs, "<i4"),
+    )
+
+
+def _tensor(builder, tensor, buffers):
+    if tensor.data is not None:
+        data = np.asarray(tensor.data, tensor.dtype).tobytes()
+        builder.Prep(16, len(data))  # the runtimes use constants in place
+        buffers.append(_table(builder, "Buffer", Data=builder.CreateByteVector(data)))
+    quantization = {}
+    if tensor.scale is not None:
+        zero_points = (
+            tensor.zero_point if np.ndim(tensor.zero_point) else [tensor.zero_point] * np.size(tensor.scale)
+        )
+        quantization["Scale"] = _vector(builder, tensor.scale, "<f4")
+        quantization["ZeroPoint"] = _vector(builder, zero_points, "<i8")
+        quantization["QuantizedDimension"] = tensor.axis
+    if tensor.calibrated_range is not None:
+        quantization["Min"], quantization["Max"] = (
+            _vector(builder, v, "<f4") for v in tensor.calibrated_range
+        )
+    return _table(
+        builder,
+        "Tensor",
+        Name=builder.CreateString(tensor.name),
+        Shape=_vector(builder, tensor.shape, "<i4"),
+        ShapeSignature=tensor.shape_signature and _vector(builder, tensor.shape_signature, "<i4"),
+        Type=getattr(tflite.TensorType, tensor.dtype.upper()),
+        Buffer=0 if tensor.data is None else len(buffers) - 1,
+        Quantization=_table(builder, "QuantizationParameters", **quantization) if quantization else None,
+    )
+
+
+def _operator(builder, operator, codes):
+    options = OPTIONS.get(operator.name)
+    return _table(
+        builder,
+        "Operator",
+        OpcodeIndex=codes.index((operator.name, operator.version)),
+        Inputs=_vector(builder, operator.inputs, "<i4"),
+        Outputs=_vector(builder, operator.outputs, "<i4"),
+        BuiltinOptionsType=options and getattr(tflite.BuiltinOptions, options),
+        BuiltinOptions=options and _table(builder, options, **operator.options),
+    )
+
+
+def _operator_code(builder, name, version):
+    code = getattr(tflite.BuiltinOperator, name, tflite.BuiltinOperator.CUSTOM)
+    return _table(
+        builder,
+        "OperatorCode",
+        DeprecatedBuiltinCode=min(code, tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES),
+        BuiltinCode=code,
+        CustomCode=builder.CreateString(name) if code == tflite.BuiltinOperator.CUSTOM else None,
+        Version=version,
+    )
+
+
+def _table(builder, table, **fields):
+    getattr(tflite, f"{table}Start")(builder)
+    for name, value in fields.items():
+        if value is not None:
+            getattr(tflite, f"{table}Add{name}")(builder, value)
+    return getattr(tflite, f"{table}End")(builder)
+
+
+def _vector(builder, values, dtype):
+    return builder.CreateNumpyVector(np.array(values, dtype, ndmin=1))
+
+
+def _tables(builder, offsets):
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return builder.EndVector()
