@@ -55,6 +55,7 @@ class Runtime(NamedTuple):
     float16: Float16 = Float16.IEEE
     rule_for_32_bits: Rule | None = None
     int8_zero_point_is_unsigned: bool = False
+    has_integer_operators: bool = False  # its own requantize, add, sub and mul
 
     def rule_for(self, dtype: str) -> Rule:
         """The rule for codes of the named type."""
@@ -75,8 +76,14 @@ RUNTIMES = MappingProxyType(
             Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.ADD_HALF_EVEN, NanCode.ZERO), Float16.TRUNCATED
         ),
         "vx-delegate": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.BEFORE, Rounding.AWAY, NanCode.HIGHEST)),
-        "tflite": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.AWAY, NanCode.ZERO_POINT)),
-        "xnnpack": Runtime(Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, Rounding.EVEN, NanCode.ZERO_POINT)),
+        "tflite": Runtime(
+            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.AWAY, NanCode.ZERO_POINT),
+            has_integer_operators=True,
+        ),
+        "xnnpack": Runtime(
+            Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, Rounding.EVEN, NanCode.ZERO_POINT),
+            has_integer_operators=True,
+        ),
         "onnx": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.EVEN, NanCode.LOWEST)),
         "torch": Runtime(
             Rule(Scaling.FUSED, ZeroPoint.BEFORE, Rounding.EVEN, NanCode.HIGHEST),
@@ -85,6 +92,9 @@ RUNTIMES = MappingProxyType(
         "acl": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.ADD_HALF, NanCode.ZERO_POINT)),
     }
 )
+
+# How TFLite rounds when it scales an integer: twice, or once in TFLITE_SINGLE_ROUNDING builds.
+ROUNDINGS = ("double", "single")
 
 # An unquantized cast is the same under every runtime: this rule, with scale 1 and zero point 0.
 CAST = Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, Rounding.TRUNCATE, NanCode.ZERO_POINT)

@@ -1,0 +1,172 @@
+"""Conversions between real values and codes: checks, shapes and the choice of kernel."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
+
+import numpy as np
+
+from quantkit.arrays import FLOAT32, as_codes, as_numbers, as_reals
+from quantkit.encodings import FLOAT_TYPES, INTEGER_TYPES, Encoding, Plain, check_encoding, code_range
+from quantkit.errors import QuantkitError, check_choice
+from quantkit.kernels.broadcast import Loop, Shape, check_out
+from quantkit.runtimes import CAST, ROUNDINGS, Float16, Rule, Scaling, find_runtime
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+__all__ = ["Losses", "count_losses", "dequantize", "quantize", "requantize"]
+
+# Within these scales, no step of the divider-free quotient leaves float32's normal range for any
+# value that is not plainly zero or saturated.
+_MODERATE_SCALES = 2.0**-60, 2.0**60
+
+
+def quantize(
+    x: ArrayLike, encoding: Encoding, *, runtime: str = "vnn", out: np.ndarray | None = None
+) -> np.ndarray:
+    """The codes that `runtime` gives for the real values `x`, which are first rounded to float32.
+
+    Values out of range and infinities saturate. The code for NaN, and the treatment of ties, depend on
+    the runtime. A `Plain` integer type truncates toward zero, and sends NaN to 0.
+    """
+    if type(encoding) is Plain and encoding.dtype.kind in "iu":
+        x = as_numbers(x)
+        if x.dtype.kind in "iu":
+            find_runtime(runtime)
+            return _limited_integers(x, encoding.dtype, out)
+    x = as_reals(x)
+    try:
+        loop = _quantizer(encoding, runtime, x.shape)
+    except TypeError as error:
+        _explain(error, runtime, encoding)
+    return loop.run(out, x)
+
+
+def dequantize(
+    q: ArrayLike, encoding: Encoding, *, runtime: str = "vnn", out: np.ndarray | None = None
+) -> np.ndarray:
+    """The float32 values that the codes `q` stand for. Only float16 depends on the runtime."""
+    try:
+        q = as_codes(q, encoding.dtype)
+        loop = _dequantizer(encoding, runtime, q.shape)
+    except (TypeError, AttributeError) as error:
+        _explain(error, runtime, encoding)
+    return loop.run(out, q)
+
+
+def requantize(
+    q: ArrayLike,
+    source: Encoding,
+    target: Encoding,
+    *,
+    runtime: str = "tflite",
+    rounding: str = "double",
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Codes of `source` as codes of `target`, saturating.
+
+    Between integer types, `tflite` and `xnnpack` use their integer arithmetic, `tflite` with "double" or
+    "single" `rounding`. Everything else goes through float32.
+    """
+    check_encoding(source)
+    check_encoding(target)
+    check_choice("rounding", rounding, ROUNDINGS)
+    between_integers = source.dtype.name in INTEGER_TYPES and target.dtype.name in INTEGER_TYPES
+    if not (find_runtime(runtime).has_integer_operators and between_integers):
+        return quantize(dequantize(q, source, runtime=runtime), target, runtime=runtime, out=out)
+    from quantkit.ops.rescale import requantizer
+
+    q = as_codes(q, source.dtype)
+    return requantizer(source, target, runtime, rounding, q.shape).run(out, q)
+
+
+class Losses(NamedTuple):
+    """How many values were beyond an encoding's range, and how many were NaN."""
+
+    saturated: int
+    nan: int
+
+
+def count_losses(x: ArrayLike, encoding: Encoding, *, runtime: str = "vnn") -> Losses:
+    """What `quantize` cannot represent. For a float type, saturated values are those that overflow it."""
+    check_encoding(encoding)
+    x = as_reals(x)
+    if encoding.dtype.name in FLOAT_TYPES:
+        overflows = np.isinf(quantize(x, encoding, runtime="onnx"))
+        keeps_infinity = _float16_style(encoding, runtime) in (None, Float16.IEEE)
+        saturated = overflows & np.isfinite(x) if keeps_infinity else overflows
+    else:
+        rule, scales, zero_points = _encoder_parameters(encoding, runtime, x.shape)
+        kernel = "affine.saturates", rule, encoding.dtype.name
+        saturated = Loop(kernel, np.dtype(bool), [x.shape], (scales, zero_points.astype(float))).run(None, x)
+    return Losses(int(np.count_nonzero(saturated)), int(np.count_nonzero(np.isnan(x))))
+
+
+def _explain(error: Exception, runtime: str, encoding: Encoding) -> NoReturn:
+    """Name the bad argument. Checking first would cost every good call time."""
+    if not isinstance(error, QuantkitError):
+        check_encoding(encoding)
+        find_runtime(runtime)
+    raise error
+
+
+def _limited_integers(x: np.ndarray, dtype: np.dtype, out: np.ndarray | None) -> np.ndarray:
+    """A cast of integers, which must not lose digits by going through float32."""
+    out = np.empty(x.shape, dtype) if out is None else check_out(out, dtype, x.shape)
+    (low, high), (lowest, highest) = code_range(dtype), code_range(x.dtype)
+    out[...] = np.clip(x, max(low, lowest), min(high, highest))
+    return out
+
+
+def _float16_style(encoding: Encoding, runtime: str) -> Float16 | None:
+    style = find_runtime(runtime).float16
+    return style if encoding.dtype == np.float16 else None
+
+
+def _zero_point_type(encoding: Encoding) -> str:
+    return "int64" if encoding.dtype.itemsize == 4 else "int32"
+
+
+def _encoder_parameters(
+    encoding: Encoding, runtime: str, shape: Shape
+) -> tuple[Rule, np.ndarray, np.ndarray]:
+    record, dtype = find_runtime(runtime), encoding.dtype.name
+    scales, zero_points = encoding.as_affine().parameters(shape)
+    rule = CAST if isinstance(encoding, Plain) else record.rule_for(dtype)
+    return rule, scales, zero_points & record.zero_point_mask(dtype)
+
+
+def _float_loop(direction: str, encoding: Encoding, runtime: str, shape: Shape) -> Loop:
+    style = _float16_style(encoding, runtime)
+    kernel = ("halves.copy",) if encoding.dtype == FLOAT32 else (f"halves.{direction}", style)
+    return Loop(kernel, encoding.dtype if direction == "encode" else FLOAT32, [shape])
+
+
+@lru_cache(maxsize=256)
+def _quantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
+    check_encoding(encoding)
+    if encoding.dtype.name in FLOAT_TYPES:
+        return _float_loop("encode", encoding, runtime, shape)
+    rule, scales, zero_points = _encoder_parameters(encoding, runtime, shape)
+    with np.errstate(over="ignore"):
+        reciprocals = np.float32(1) / scales
+    moderate = bool(_MODERATE_SCALES[0] <= scales.min() and scales.max() <= _MODERATE_SCALES[1])
+    if rule.scaling is Scaling.DIVIDE and moderate and (np.frexp(scales)[0] == 0.5).all():
+        rule = rule._replace(scaling=Scaling.RECIPROCAL)  # exact for powers of two
+    zero_point_type = _zero_point_type(encoding)
+    kernel = "affine.quantize", rule, encoding.dtype.name, zero_point_type, moderate
+    return Loop(kernel, encoding.dtype, [shape], (scales, reciprocals, zero_points.astype(zero_point_type)))
+
+
+@lru_cache(maxsize=256)
+def _dequantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
+    check_encoding(encoding)
+    find_runtime(runtime)
+    if encoding.dtype.name in FLOAT_TYPES:
+        return _float_loop("decode", encoding, runtime, shape)
+    scales, zero_points = encoding.as_affine().parameters(shape)
+    zero_point_type = _zero_point_type(encoding)
+    kernel = "affine.dequantize", encoding.dtype.name, zero_point_type
+    return Loop(kernel, FLOAT32, [shape], (scales, zero_points.astype(zero_point_type)))

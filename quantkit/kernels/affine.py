@@ -1,0 +1,136 @@
+"""Real values to integer codes and back. One family of kernels serves every runtime's `Rule`."""
+
+from typing import Any
+
+from quantkit.encodings import code_range
+from quantkit.kernels.compiler import Kernel
+from quantkit.kernels.elementwise import elementwise
+from quantkit.kernels.lanes import Lanes
+from quantkit.kernels.target import CONVERTIBLE, HAS_FMA, saturate, to_int32
+from quantkit.runtimes import NanCode, Rounding, Rule, Scaling, ZeroPoint
+
+# The float32 just below one half. trunc(t + this) rounds every t >= 0 half away; t + 0.5 would
+# round up once too often.
+_ALMOST_HALF = 0.5 - 2.0**-25
+
+
+def _toward_infinity(t: Lanes, amount: float) -> Lanes:
+    return t + t.like(amount).with_sign_of(t)
+
+
+def _rounded(t: Lanes, rounding: Rounding) -> Lanes:
+    match rounding:
+        case Rounding.EVEN:
+            return t.function("rint")
+        case Rounding.TRUNCATE:
+            return t.function("trunc")
+        case Rounding.AWAY:
+            return _toward_infinity(t, _ALMOST_HALF).function("trunc")
+        case Rounding.ADD_HALF:
+            return _toward_infinity(t, 0.5).function("trunc")
+        case Rounding.ADD_HALF_EVEN:
+            is_tie = abs(t - t.function("trunc")).equals(0.5)
+            return is_tie.select(t.function("rint"), _rounded(t, Rounding.ADD_HALF))
+
+
+def _scaled(rule: Rule, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
+    """The value that the rule rounds."""
+    if rule.scaling is Scaling.FUSED:
+        return x.fma(reciprocal, zero_point.astype("float32"))
+    t = x / scale if rule.scaling is Scaling.DIVIDE else x * reciprocal
+    return t + zero_point.astype("float32") if rule.zero_point is ZeroPoint.BEFORE else t
+
+
+def unclamped_code(rule: Rule, x: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
+    """The code before saturation, in float64, which holds every 32-bit code."""
+    code = _rounded(_scaled(rule, x, scale, 1 / scale, zero_point), rule.rounding).astype("float64")
+    return code + zero_point.astype("float64") if rule.zero_point is ZeroPoint.AFTER else code
+
+
+def reference_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
+    """The rule, step by step as the runtime has it."""
+    low, high = code_range(dtype)
+    code = unclamped_code(rule, x, scale, zero_point)
+    for_nan: dict[NanCode, Lanes | float] = {
+        NanCode.ZERO: 0,
+        NanCode.ZERO_POINT: zero_point.astype("float64"),
+        NanCode.LOWEST: low,
+        NanCode.HIGHEST: high,
+    }
+    return code.is_nan().select(for_nan[rule.nan], code.at_least(low).at_most(high)).astype(dtype)
+
+
+def corrected_quotient(x: Lanes, scale: Lanes, reciprocal: Lanes) -> Lanes:
+    """`x / scale` to the bit, without the divider, while no step overflows or underflows.
+
+    This is Markstein's correction. tests/kernels/test_quotient.py proves it for every pair of mantissas.
+    """
+    estimate = x * reciprocal
+    return (-estimate).fma(scale, x).fma(reciprocal, estimate)
+
+
+def _tuned_code(
+    rule: Rule, dtype: str, moderate: bool, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes
+) -> Lanes:
+    """`reference_code` for 8- and 16-bit types, in float32 and int32 throughout."""
+    before, unsigned = rule.zero_point is ZeroPoint.BEFORE, dtype.startswith("u")
+
+    def capped(value: Lanes, limit: Lanes) -> Lanes:
+        # NaN that passes here ends as the lowest code, unless it is replaced below.
+        return value.at_most(limit) if rule.nan is NanCode.HIGHEST else limit.at_most(value)
+
+    if rule.scaling is Scaling.DIVIDE and moderate and HAS_FMA:
+        # Minus infinity turns into NaN here, so it too ends as the lowest code.
+        is_nan, t = x.is_nan(), corrected_quotient(capped(x, scale * (CONVERTIBLE / 2)), scale, reciprocal)
+        t = t + zero_point.astype("float32") if before else t
+    else:
+        t = _scaled(rule, x, scale, reciprocal, zero_point)
+        is_nan, t = t.is_nan(), capped(t, t.like(CONVERTIBLE))
+
+    if rule.nan is NanCode.ZERO_POINT:
+        t = is_nan.select(zero_point.astype("float32") if before else 0, t)
+    elif rule.nan is NanCode.ZERO and not unsigned:
+        t = is_nan.select(0 if before else -zero_point.astype("float32"), t)
+
+    if rule.rounding is Rounding.ADD_HALF_EVEN:
+        t = abs(t).equals(_ALMOST_HALF).select(t + t, t)  # in this range, its only difference from EVEN
+    elif rule.rounding in (Rounding.AWAY, Rounding.ADD_HALF):
+        half = _ALMOST_HALF if rule.rounding is Rounding.AWAY else 0.5
+        t = t + half if before and unsigned else _toward_infinity(t, half)  # negatives saturate either way
+    code = to_int32(t, nearest=rule.rounding in (Rounding.EVEN, Rounding.ADD_HALF_EVEN))
+    return saturate(code, dtype, None if before else zero_point)
+
+
+def real_value(code: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
+    """Every runtime's dequantization: subtract as integers, convert, multiply."""
+    return (code.astype(zero_point.dtype) - zero_point).astype("float32") * scale
+
+
+def quantize(
+    rule: Rule, dtype: str, zero_point_type: str, moderate: bool, streams: tuple[bool, ...]
+) -> Kernel:
+    """Operands: x, scale, 1 / scale, zero point. `moderate` scales are safe for `corrected_quotient`."""
+
+    def formula(_: Any, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
+        if dtype.endswith("32"):
+            return reference_code(rule, dtype, x, scale, zero_point)
+        return _tuned_code(rule, dtype, moderate, x, scale, reciprocal, zero_point)
+
+    return elementwise(formula, dtype, ("float32", "float32", "float32", zero_point_type), streams)
+
+
+def dequantize(dtype: str, zero_point_type: str, streams: tuple[bool, ...]) -> Kernel:
+    """Operands: code, scale, zero point."""
+    operands = dtype, "float32", zero_point_type
+    return elementwise(lambda _, *lanes: real_value(*lanes), "float32", operands, streams)
+
+
+def saturates(rule: Rule, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+    """Operands: x, scale, zero point. Gives 1 where the code had to be limited to its type."""
+    low, high = code_range(dtype)
+
+    def formula(_: Any, x: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
+        code = unclamped_code(rule, x, scale, zero_point)
+        return ((code < low) | (code > high)).astype("uint8")
+
+    return elementwise(formula, "uint8", ("float32", "float32", "float64"), streams)

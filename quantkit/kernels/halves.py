@@ -1,0 +1,83 @@
+"""float16 and bfloat16. Codes travel as their uint16 bits."""
+
+from quantkit.kernels.compiler import Kernel
+from quantkit.kernels.elementwise import elementwise
+from quantkit.kernels.lanes import Lanes
+from quantkit.kernels.target import HAS_FLOAT16
+from quantkit.runtimes import Float16
+
+_SMALLEST_NORMAL, _LARGEST = 2.0**-14, 65504.0
+_DROPPED_BITS = 13  # float32 has 23 mantissa bits and float16 has 10
+_REBIAS = (127 - 15) << 23
+
+
+def _shifted_to_even(bits: Lanes, shift: int) -> Lanes:
+    return (bits + ((bits >> shift) & 1) + ((1 << shift - 1) - 1)) >> shift
+
+
+def _ieee_bits(x: Lanes) -> Lanes:
+    if HAS_FLOAT16:
+        return x.astype("float16").view("uint16")
+    size = abs(x)
+    bits = size.view("uint32")
+    normal = _shifted_to_even(bits - _REBIAS, _DROPPED_BITS).at_most(0x7C00)
+    # The last bit of 0.5 is worth one subnormal step, so the addition does the rounding.
+    subnormal = (size + 0.5).view("uint32") - x.like(0.5).view("uint32")
+    nan = ((bits >> _DROPPED_BITS) & 0x3FF) | 0x7E00
+    magnitude = x.is_nan().select(nan, (size < _SMALLEST_NORMAL).select(subnormal, normal))
+    return (magnitude | ((x.view("uint32") >> 16) & 0x8000)).astype("uint16")
+
+
+def encode_float16(style: Float16, x: Lanes) -> Lanes:
+    if style is Float16.IEEE:
+        return _ieee_bits(x)
+    size = abs(x)
+    if style is Float16.FINITE:
+        size = (size >= _SMALLEST_NORMAL).select(size.at_most(_LARGEST), 0)
+    else:
+        truncated = (size.at_most(_LARGEST).view("uint32") & -(1 << _DROPPED_BITS)).view("float32")
+        size = (size < _SMALLEST_NORMAL).select(0, truncated)
+    return _ieee_bits(size.with_sign_of(x))
+
+
+def decode_float16(style: Float16, code: Lanes) -> Lanes:
+    if style is not Float16.FINITE and HAS_FLOAT16:
+        return code.view("float16").astype("float32")
+    bits = code.astype("uint32")
+    magnitude = bits & 0x7FFF
+    normal = (magnitude << _DROPPED_BITS) + _REBIAS
+    if style is Float16.FINITE:
+        size = (magnitude < 0x400).select(0, normal)
+    else:
+        subnormal = (magnitude.view("int32").astype("float32") * 2.0**-24).view("uint32")
+        special = (magnitude > 0x7C00).select(normal | 0x7FC00000, 0x7F800000)
+        size = (magnitude < 0x400).select(subnormal, (magnitude < 0x7C00).select(normal, special))
+    return (size | ((bits & 0x8000) << 16)).view("float32")
+
+
+def encode_bfloat16(x: Lanes) -> Lanes:
+    bits = x.view("uint32")
+    return x.is_nan().select(((bits >> 16) & 0x8000) | 0x7FC0, _shifted_to_even(bits, 16)).astype("uint16")
+
+
+def decode_bfloat16(code: Lanes) -> Lanes:
+    return (code.astype("uint32") << 16).view("float32")
+
+
+def encode(style: Float16 | None, streams: tuple[bool, ...]) -> Kernel:
+    """float32 to float16 in this style, or to bfloat16 for None."""
+    return elementwise(
+        lambda _, x: encode_float16(style, x) if style else encode_bfloat16(x), "uint16", ["float32"], streams
+    )
+
+
+def decode(style: Float16 | None, streams: tuple[bool, ...]) -> Kernel:
+    """The reverse of `encode`."""
+    return elementwise(
+        lambda _, q: decode_float16(style, q) if style else decode_bfloat16(q), "float32", ["uint16"], streams
+    )
+
+
+def copy(streams: tuple[bool, ...]) -> Kernel:
+    """float32 stored as itself."""
+    return elementwise(lambda _, x: x, "float32", ["float32"], streams)

@@ -1,0 +1,85 @@
+"""What depends on the CPU: register width, and the x86 instructions that LLVM does not find alone.
+
+Every function here has a portable form, and both forms give the same bits.
+"""
+
+from llvmlite import ir
+from numba.core.registry import cpu_target
+
+from quantkit.encodings import code_range
+from quantkit.kernels.lanes import Lanes, join
+
+_triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
+_X86, _ARM = _triple.startswith("x86_64"), _triple.startswith(("aarch64", "arm64"))
+_FEATURES = {feature[1:] for feature in _features.split(",") if feature.startswith("+")}
+_HAS_AVX = _X86 and "avx" in _FEATURES
+_HAS_AVX2 = _HAS_AVX and "avx2" in _FEATURES
+
+REGISTER_BYTES = 64 if _HAS_AVX2 and "avx512bw" in _FEATURES else 32 if _HAS_AVX2 else 16
+HAS_FMA = _ARM or (_HAS_AVX and "fma" in _FEATURES)
+HAS_FLOAT16 = _ARM or (_HAS_AVX and "f16c" in _FEATURES)
+
+# Floats up to this size convert to int32 safely, and it is past every 16-bit code from any zero point.
+CONVERTIBLE = 2.0**18
+_FLOATS_PER_REGISTER = REGISTER_BYTES // 4
+_INT32 = ir.IntType(32)
+
+
+def _fills_x86_registers(lanes: Lanes, registers: int) -> bool:
+    return _X86 and lanes.count % (registers * _FLOATS_PER_REGISTER) == 0
+
+
+def _x86_convert(t: Lanes, nearest: bool) -> Lanes:
+    name, result = "cvt" if nearest else "cvtt", t.vector_type("int32")
+    if REGISTER_BYTES == 64:
+        every_lane, current_mode = ir.IntType(16)(-1), _INT32(4)
+        arguments = t.value, result(None), every_lane, current_mode
+        value = t.call(f"llvm.x86.avx512.mask.{name}ps2dq.512", result, *arguments)
+    else:
+        name = f"avx.{name}.ps2dq.256" if REGISTER_BYTES == 32 else f"sse2.{name}ps2dq"
+        value = t.call(f"llvm.x86.{name}", result, t.value)
+    return Lanes(t.builder, value, "int32")
+
+
+def _x86_pack(wide: Lanes, dtype: str) -> Lanes:
+    """Saturate to half the width. Each pair of registers comes out interleaved, 128 bits at a time."""
+    operation = {"int16": "packssdw", "int8": "packsswb", "uint8": "packuswb"}[dtype]
+    name = {64: f"avx512.{operation}.512", 32: f"avx2.{operation}", 16: f"sse2.{operation}.128"}
+    registers = wide.split(REGISTER_BYTES // wide.dtype.itemsize)
+    result = ir.VectorType(ir.IntType(4 * wide.dtype.itemsize), 2 * registers[0].count)
+    packed = [
+        wide.call(f"llvm.x86.{name[REGISTER_BYTES]}", result, low.value, high.value)
+        for low, high in zip(registers[::2], registers[1::2], strict=True)
+    ]
+    return join([Lanes(wide.builder, value, dtype) for value in packed])
+
+
+def _packs_to_bytes(lanes: Lanes, dtype: str) -> bool:
+    return dtype in ("int8", "uint8") and _X86 and lanes.count == REGISTER_BYTES
+
+
+def saturate(value: Lanes, dtype: str, offset: Lanes | None = None) -> Lanes:
+    """The int32 `value + offset`, limited to an 8- or 16-bit type. `offset` is within 9 or 17 bits."""
+    if _packs_to_bytes(value, dtype):
+        halves = _x86_pack(value, "int16")
+        if offset is not None:
+            halves = halves.function("sadd.sat", _x86_pack(offset, "int16"))
+        group = _FLOATS_PER_REGISTER
+        order = [16 * (i % group // 4) + 4 * (i // group) + i % 4 for i in range(value.count)]
+        return _x86_pack(halves, dtype).pick(order)
+    low, high = code_range(dtype)
+    if offset is None:
+        return value.at_least(low).at_most(high).astype(dtype)
+    return (value.at_least(low - offset).at_most(high - offset) + offset).astype(dtype)
+
+
+def to_int32(t: Lanes, *, nearest: bool) -> Lanes:
+    """`t <= CONVERTIBLE` rounded to even or truncated. NaN and very negative values stay very negative."""
+    if _fills_x86_registers(t, 1):
+        # x86 gives -2**31 for all that it cannot convert, which saves a clamp.
+        return join([_x86_convert(part, nearest) for part in t.split(_FLOATS_PER_REGISTER)])
+    t = t.at_least(-CONVERTIBLE)
+    if not nearest:
+        return t.astype("int32")
+    shifted = t + 1.5 * 2**23  # the sum has no fraction bits left, so it rounds
+    return shifted.view("int32") - t.like(1.5 * 2**23).view("int32")
