@@ -1,55 +1,88 @@
-"""The `quantkit` command.
+"""The `quantkit` command: how it starts, and how each kind of failure ends it.
 
 Each module here without a leading underscore is the command of that name. It defines `command`, a
-function or a `typer.Typer` group, and may define `EXAMPLES`, the command lines that `--help` shows.
+function or a `typer.Typer` group, and `EXAMPLES`, the command lines that `--help` shows. A command
+fails by raising, and sets another status with `typer.Exit`.
 """
 
+import gc
+import os
+import signal
 import sys
+import warnings
 from collections.abc import Sequence
-from importlib import import_module
-from pathlib import Path
-from typing import Annotated
+from typing import NoReturn
 
-import typer
+from quantkit.cli._console import discard, report_error, warn
+from quantkit.errors import QuantkitError, QuantkitWarning
 
-import quantkit
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"quantkit {quantkit.__version__}")
-        raise typer.Exit
+_FAILED = 2
+_TRACEBACK_VARIABLE = "QUANTKIT_TRACEBACK"
 
 
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Bit-exact quantization arithmetic and tensor tools for edge NPUs and DSPs."""
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command, and exit with its status. Without `arguments`, the process is the command's own."""
+    if arguments is not None:
+        sys.exit(_run(list(arguments)))
+    _prepare_process()
+    status = _run(sys.argv[1:])
+    gc.freeze()  # or Python would search every module for cycles on its way out
+    sys.exit(status)
 
 
-def _build_app(arguments: Sequence[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback()(_root)
-    names = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py"))
-    # Start-up is most of a typical run, so only the command that was asked for is imported.
-    for name in [name for name in names if name in arguments[:1]] or names:
-        module = import_module(f"{__name__}.{name}")
-        examples = "\n\n".join(getattr(module, "EXAMPLES", ()))
-        epilog = f"Examples:\n\n{examples}" if examples else None
-        if isinstance(module.command, typer.Typer):
-            app.add_typer(module.command, name=name, epilog=epilog)
-        else:
-            app.command(name, epilog=epilog)(module.command)
-    return app
+def _prepare_process() -> None:
+    # Start-up is most of a typical run. Imports make no garbage, and OpenBLAS's threads get no work.
+    gc.set_threshold(200_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            # Unwinding, as Ctrl-C does, removes unfinished output.
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run one command, and exit with its status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+def _run(arguments: list[str]) -> int:
+    status = 0
     try:
-        _build_app(arguments)(args=arguments, prog_name="quantkit")
-    except (quantkit.QuantkitError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", QuantkitWarning)
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            from quantkit.cli._app import dispatch
+
+            status = dispatch(arguments)
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        discard(sys.stdout)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if os.environ.get(_TRACEBACK_VARIABLE):
+            raise
+        _flush_or_discard_output()
+        report_error(_explanation(error))
+        return _FAILED
+    return status
+
+
+def _flush_or_discard_output() -> None:
+    """Leave Python nothing to write at exit, where a failure would print a second error."""
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        discard(sys.stdout)
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, QuantkitError):
+        return str(error)
+    if isinstance(error, OSError):
+        place = "" if error.filename is None else f"{error.filename}: "
+        return f"{place}{error.strerror or error}"
+    if isinstance(error, MemoryError):
+        return f"out of memory: {error}" if str(error) else "out of memory"
+    cause = str(error).strip().partition("\n")[0]
+    return (
+        f"unexpected {type(error).__name__}: {cause}\n"
+        f"This is a fault in quantkit. Set {_TRACEBACK_VARIABLE}=1 to see where."
+    )

@@ -1,0 +1,128 @@
+"""Finds the commands, and hands them to Typer."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+import quantkit
+from quantkit.errors import InvalidValueError
+
+_EXAMPLES = (
+    "quantkit inspect model.nb",
+    "quantkit convert in.txt --to uint8 --scale 0.0078125 --zero-point 128 -o in.bin",
+    "quantkit dump out.bin --like model.nb --top 5",
+    "quantkit diff host.txt board.bin --like model.nb",
+)
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+
+
+def dispatch(arguments: list[str]) -> int:
+    """Run the command that `arguments` name, and return its status."""
+    root = typer.main.get_command(_build_app(arguments))
+    try:
+        with root.make_context("quantkit", arguments or ["--help"]) as context:
+            root.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    except typer.TyperException as error:
+        path = getattr(getattr(error, "ctx", None), "command_path", "quantkit")
+        message = error.format_message()
+        if message.startswith("Usage:"):  # a group's help, which Typer raises when no command follows
+            message = "Missing command."
+        raise InvalidValueError(f"{' '.join(message.split())}\nSee '{path} --help'.") from None
+    return 0
+
+
+def _build_app(arguments: list[str]) -> typer.Typer:
+    # Plain help loads no renderer, and never takes brackets for markup or cuts a flag short.
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=_SETTINGS)
+    app.callback(cls=_Group, epilog="\n".join(_EXAMPLES))(_root)
+    names = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py"))
+    # Start-up is most of a typical run, so only the command that was asked for is imported.
+    for name in [name for name in names if name in arguments[:1]] or names:
+        module = import_module(f"{__package__}.{name}")
+        epilog = "\n".join(getattr(module, "EXAMPLES", ()))
+        if isinstance(module.command, typer.Typer):
+            app.add_typer(module.command, name=name, cls=_Group, epilog=epilog)
+        else:
+            settings = getattr(module, "CONTEXT_SETTINGS", None)
+            register = app.command(name, cls=_Command, epilog=epilog, context_settings=settings)
+            register(_with_groups_expanded(module.command))
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"quantkit {quantkit.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Bit-exact quantization arithmetic and tensor tools for edge NPUs and DSPs."""
+
+
+class _Examples:
+    """Shows the epilog as examples, unwrapped so that each can be copied whole."""
+
+    epilog: str | None
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        if self.epilog:
+            with formatter.section("Examples"):
+                formatter.write("".join(f"  {line}\n" for line in self.epilog.splitlines()))
+
+
+class _Group(_Examples, TyperGroup):
+    pass
+
+
+class _Command(_Examples, TyperCommand):
+    """Help with a heading for each group of options."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "rich_help_panel", None)
+                sections.setdefault(heading or f"{parameter.param_type_name.title()}s", []).append(record)
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
+
+
+def _with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """`command`, with each dataclass parameter replaced by the options that are the class's fields."""
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, tuple[type, list[str]]] = {}
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        group = parameter.annotation
+        if isinstance(group, type) and is_dataclass(group):
+            fields = inspect.signature(group, eval_str=True).parameters
+            groups[name] = group, list(fields)
+            parameters += fields.values()
+        else:
+            parameters.append(parameter)
+
+    def expanded(**values: Any) -> None:
+        built = {
+            name: group(**{field: values.pop(field) for field in fields})
+            for name, (group, fields) in groups.items()
+        }
+        command(**values, **built)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    vars(expanded)["__signature__"] = inspect.Signature(keywords)
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    expanded.__doc__ = command.__doc__
+    return expanded

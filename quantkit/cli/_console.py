@@ -1,0 +1,136 @@
+"""Printing. Reports go to stdout; notes, warnings, errors and progress go to stderr.
+
+Nothing here interprets markup, and everything escapes control characters, so a name from a model, a
+label or a file name can be passed as it is.
+"""
+
+import contextlib
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+_PROGRESS_DELAY = 0.5  # seconds; quicker work shows none
+_PROGRESS_INTERVAL = 0.1
+_BAR_WIDTH = 24
+_ERASE_LINE = "\r\x1b[K"
+
+_progress_is_shown = False
+
+
+def plain(text: object) -> str:
+    """`text` on one line, with anything that a terminal would act on spelled as an escape."""
+    return "".join(
+        character if character.isprintable() or character in "\xa0\u3000" else ascii(character)[1:-1]
+        for character in str(text)
+    )
+
+
+def say(line: str = "") -> None:
+    """Print one line of a report."""
+    _write(sys.stdout, plain(line) + "\n")
+
+
+def note(message: str) -> None:
+    """Tell the user something that is not part of the data."""
+    _tell("note", message)
+
+
+def warn(message: str) -> None:
+    """Tell the user that the result may not be what they want."""
+    _tell("warning", message)
+
+
+def report_error(message: str) -> None:
+    """Print an error. A command raises instead, unless it carries on after the failure."""
+    _tell("error", message)
+
+
+def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, align: str = "") -> None:
+    """Print aligned columns, never cut short. `align` has "<" or ">" for each; the default is "<"."""
+    lines = [[plain("" if cell is None else cell) for cell in row] for row in [header, *rows] if row]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(align.ljust(len(widths), "<"), widths, strict=True)]
+    for line in lines:
+        say("  ".join(map(format, line, formats)).rstrip())
+
+
+def print_json(report: object) -> None:
+    """Print strict JSON. NumPy values become plain ones, and NaN and infinities become null."""
+    import json
+
+    _write(sys.stdout, json.dumps(_jsonable(report), indent=2, allow_nan=False) + "\n")
+
+
+@contextlib.contextmanager
+def progress(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Give a function that adds to the work done, shown as a share of `total` on a terminal only."""
+    on_terminal = sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    due = time.monotonic() + _PROGRESS_DELAY if on_terminal else math.inf
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        global _progress_is_shown
+        nonlocal done, due
+        done += amount
+        if time.monotonic() >= due:
+            due = time.monotonic() + _PROGRESS_INTERVAL
+            line = f"{_gauge(done, total)} {plain(label)}"
+            # A line that wraps could not be erased.
+            _write(sys.stderr, line[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1])
+            _progress_is_shown = True
+
+    try:
+        yield advance
+    finally:
+        _write(sys.stderr, "")
+
+
+def discard(stream: TextIO | None) -> None:
+    """Send the rest of a stream nowhere, once its reader has gone."""
+    if stream is not None:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _gauge(done: float, total: float | None) -> str:
+    if not total:
+        return f"{done:,.0f}"
+    share = min(done / total, 1)
+    return f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%}"
+
+
+def _tell(kind: str, message: str) -> None:
+    lines = "\n".join(map(plain, message.split("\n")))
+    with contextlib.suppress(OSError):  # there is nowhere left to report that
+        _write(sys.stderr, f"{kind}: {lines}\n")
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    global _progress_is_shown
+    if _progress_is_shown:
+        _progress_is_shown = False
+        _write(sys.stderr, _ERASE_LINE)
+    if stream is None:
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except BrokenPipeError:
+        discard(stream)  # and carry on: the command's files and its status still matter
+
+
+def _jsonable(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)
