@@ -1,0 +1,113 @@
+"""`calibrate`: quantization parameters from data."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from functools import partial
+from numbers import Real
+from typing import TYPE_CHECKING
+
+from quantkit.analysis import range_search
+from quantkit.analysis.distribution import Distribution
+from quantkit.analysis.range_search import Levels, Scheme
+from quantkit.analysis.statistics import Statistics, distributions, gather
+from quantkit.encodings import Affine, FixedPoint, code_range, element_type
+from quantkit.errors import InvalidValueError, QuantkitWarning, check_choice
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+__all__ = ["METHODS", "TYPES", "Statistics", "calibrate"]
+
+METHODS = ("minmax", "percentile", "mse", "entropy")
+TYPES = ("uint8", "int8", "uint16", "int16")
+DEFAULT_PERCENTILE = 99.99
+
+
+def calibrate(
+    data: ArrayLike | Iterable[ArrayLike] | Statistics,
+    dtype: DTypeLike,
+    *,
+    method: str = "mse",
+    symmetric: bool = False,
+    axis: int | None = None,
+    narrow_range: bool = False,
+    fixed_point: bool = False,
+    percentile: float | None = None,
+) -> Affine | FixedPoint:
+    """The encoding of an 8- or 16-bit type that suits `data`. Zero always has an exact code.
+
+    `data` is an array, a Dask array, a list or iterator of arrays (batches), or `Statistics`. NaN and
+    infinities are skipped with a warning.
+
+    method: "minmax" covers every value; "percentile" covers `percentile` percent of them (99.99);
+        "mse" has the least squared error; "entropy" changes their histogram least.
+    symmetric: fix the zero point at 0, or at the middle code of an unsigned type.
+    axis: choose parameters for each channel along this axis.
+    narrow_range: plan without the lowest code, as for TFLite's weights of -127 to 127.
+    fixed_point: a power-of-two scale and zero point 0. Gives `FixedPoint`, or with `axis` an `Affine`.
+    """
+    scheme = make_scheme(dtype, symmetric=symmetric, narrow_range=narrow_range, fixed_point=fixed_point)
+    search = find_method(method, percentile)
+    statistics = gather(data, axis)
+    lowest = code_range(dtype)[1] - scheme.steps
+
+    chosen, all_zero, lowest_code_used, negatives_lost = [], 0, False, False
+    for values in distributions(statistics):
+        is_zero = values.minimum == values.maximum == 0
+        levels = Levels(1.0, scheme.below or 0) if is_zero else search(values, scheme)
+        chosen.append(levels)
+        all_zero += is_zero
+        lowest_code_used |= values.minimum <= -(levels.below + 0.5) * levels.scale
+        negatives_lost |= values.minimum < 0 and scheme.below == 0
+
+    if skipped := statistics.skipped:
+        _warn(f"skipped {skipped:,} {'value that is' if skipped == 1 else 'values that are'} NaN or infinite")
+    if all_zero:
+        where = "" if statistics.axis is None else f" in {all_zero:,} of {len(chosen):,} channels"
+        _warn(f"every value{where} is zero, so any scale would do; chose 1")
+    if negatives_lost:
+        _warn("unsigned fixed point turns the negative values into 0; a signed type would keep them")
+    if narrow_range and lowest_code_used:
+        _warn(
+            f"the narrow range clips some values, and quantizing gives those the code {lowest - 1}; "
+            f"raise such codes to {lowest}, or use the minmax method"
+        )
+
+    scales, zero_points = [levels.scale for levels in chosen], [lowest + levels.below for levels in chosen]
+    if fixed_point and statistics.axis is None:
+        return FixedPoint(dtype, -round(math.log2(scales[0])))
+    return Affine(dtype, scales, zero_points, statistics.axis)
+
+
+def make_scheme(
+    dtype: DTypeLike, *, symmetric: bool = False, narrow_range: bool = False, fixed_point: bool = False
+) -> Scheme:
+    """The levels that `calibrate` may choose from, given these of its options."""
+    lowest, highest = code_range(element_type(dtype, TYPES))
+    if fixed_point and lowest == 0 and (symmetric or narrow_range):
+        raise InvalidValueError(
+            "unsigned fixed point has zero at code 0, so it cannot be symmetric or narrow"
+        )
+    zero_point = 0 if fixed_point else (lowest + highest + 1) // 2
+    lowest += bool(narrow_range)
+    return Scheme(highest - lowest, zero_point - lowest if symmetric or fixed_point else None, fixed_point)
+
+
+def find_method(method: str, percentile: float | None = None) -> Callable[[Distribution, Scheme], Levels]:
+    """The search that `calibrate` runs on each channel, given these of its options."""
+    check_choice("method", method, METHODS)
+    if method != "percentile":
+        if percentile is not None:
+            raise InvalidValueError(f"a percentile is only for the percentile method, not for {method}")
+        return getattr(range_search, method)
+    percent = DEFAULT_PERCENTILE if percentile is None else percentile
+    if not (isinstance(percent, Real) and 50 <= percent <= 100):
+        raise InvalidValueError(f"the percentile must be from 50 to 100, such as 99.9, not {percent!r}")
+    return partial(range_search.percentile, percent=float(percent))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, QuantkitWarning, stacklevel=3)

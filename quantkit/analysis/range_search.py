@@ -1,0 +1,157 @@
+"""The calibration methods. Each chooses the levels for one channel that is not all zero."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from quantkit.analysis.distribution import Distribution
+from quantkit.encodings import MAX_POSITION
+
+_FLOAT32 = np.finfo(np.float32)
+_POWERS_OF_TWO = 2.0 ** np.arange(-MAX_POSITION, MAX_POSITION + 1)
+
+# Bins this much finer than a step hide next to nothing of where values lie between levels.
+_BINS_PER_STEP = 16
+# One value's squared rounding error has a standard deviation of 0.075 squared steps. This is six of them.
+_LUCK = 0.45
+_SCAN_WORK, _SCAN_SIZES = 1 << 21, (128, 2048)  # bins times scales; the fewest and most scales
+_BEAM_WIDTHS = (12, 4, 2, 1, 1, 1, 1, 1)
+_ZOOM = np.array([-3, -2, -1, 0, 1, 2, 3, 4]) / 4
+
+_ENTROPY_THRESHOLDS = 64
+_ENTROPY_MOST_CLIPPED = 0.01
+_ENTROPY_MOST_LEVELS = 2048
+_ENTROPY_BINS_PER_LEVEL = 8
+
+
+class Levels(NamedTuple):
+    """The multiples of `scale` that have codes: `below` of them are negative."""
+
+    scale: float
+    below: int
+
+
+class Scheme(NamedTuple):
+    """What the levels must be like."""
+
+    steps: int  # one less than the number of codes
+    below: int | None  # how many are negative, unless that is free
+    power_of_two: bool
+
+    def covering(self, low: float, high: float) -> Levels:
+        """The finest levels that reach from `low` to `high`, and zero."""
+        low, high = min(low, 0.0), max(high, 0.0)
+        if self.below is None:
+            # Rounded as torch's observers round, which work in float32.
+            span = high - low if high - low > float(_FLOAT32.max) else float(np.float32(high - low))
+            scale = float(_storable(span / self.steps))
+            return Levels(scale, min(round(float(np.float32(-low / scale))), self.steps))
+        if not self.power_of_two:
+            return Levels(float(_storable(2 * max(-low, high) / self.steps)), self.below)
+        needed = max(high / (self.steps - self.below + 0.5), -low / (self.below + 0.5) if self.below else 0)
+        return Levels(
+            float(min(_POWERS_OF_TWO[needed < _POWERS_OF_TWO], default=_POWERS_OF_TWO[-1])), self.below
+        )
+
+
+def _storable(scales: np.ndarray | float) -> np.ndarray:
+    """Scales as runtimes store them. Subnormal ones are left out, since boards flush them to zero."""
+    return np.clip(scales, float(_FLOAT32.tiny), float(_FLOAT32.max)).astype(np.float32).astype(float)
+
+
+def minmax(values: Distribution, scheme: Scheme) -> Levels:
+    return scheme.covering(values.minimum, values.maximum)
+
+
+def percentile(values: Distribution, scheme: Scheme, percent: float) -> Levels:
+    """The range that holds `percent` of the values."""
+    if scheme.below is None:
+        tail = (1 - percent / 100) / 2
+        low, high = values.quantiles([tail, 1 - tail]).tolist()
+    else:
+        low, high = _within(values, values.magnitudes().quantiles(percent / 100).item())
+    return scheme.covering(low, high) if low or high else minmax(values, scheme)
+
+
+def _within(values: Distribution, threshold: float) -> tuple[float, float]:
+    return max(values.minimum, -threshold), min(values.maximum, threshold)
+
+
+def entropy(values: Distribution, scheme: Scheme) -> Levels:
+    """The threshold on magnitudes at which quantizing changes the histogram least, by KL divergence."""
+    values = values.without_zeros()  # zero is exact at every threshold, and its spike would swamp the rest
+    magnitudes = values.magnitudes()
+    least = magnitudes.quantiles(1 - _ENTROPY_MOST_CLIPPED).item()
+    thresholds = np.geomspace(magnitudes.maximum, least, _ENTROPY_THRESHOLDS).tolist()
+    candidates = dict.fromkeys(scheme.covering(*_within(values, threshold)) for threshold in thresholds)
+    return min(candidates, key=lambda levels: _divergence(values, levels, scheme.steps))
+
+
+def _divergence(values: Distribution, levels: Levels, steps: int) -> float:
+    """From the histogram with clipped values piled on its ends, to the one with a flat bar a level."""
+    bars = min(steps + 1, _ENTROPY_MOST_LEVELS)
+    edges = np.linspace(-0.5, steps + 0.5, bars * _ENTROPY_BINS_PER_LEVEL + 1) - levels.below
+    running = values.count_up_to(edges * levels.scale)
+    # A bar holds at least one value, or clipping into an empty one would cost infinitely much.
+    flat = np.maximum(np.diff(running[::_ENTROPY_BINS_PER_LEVEL]), 1) / _ENTROPY_BINS_PER_LEVEL
+    running[0], running[-1] = 0, values.count
+    fine = np.diff(running)
+    used = np.flatnonzero(fine > 0)
+    return float(np.sum(fine[used] * np.log(fine[used] / flat[used // _ENTROPY_BINS_PER_LEVEL])))
+
+
+def mse(values: Distribution, scheme: Scheme) -> Levels:
+    """The levels with the least squared error."""
+    full = minmax(values, scheme)
+    if scheme.power_of_two:
+        scales = _POWERS_OF_TWO[full.scale >= _POWERS_OF_TWO]
+    else:
+        scales = _storable(np.array([_best_scale(values, scheme, full.scale), *_own_spacing(values)]))
+    below, errors = try_scales(values, scheme, scales)
+    best = errors.argmin()
+    # Gains as small as float32's own rounding are no reason to leave the full range.
+    to_beat = values.squared_errors(*full, scheme.steps).item() - values.energy * 2.0**-46
+    return Levels(float(scales[best]), int(below[best])) if errors[best] < to_beat else full
+
+
+def try_scales(values: Distribution, scheme: Scheme, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each scale, the best `below` that the scheme allows, and the total squared error with it."""
+    free = scheme.below is None
+    below = values.best_splits(scales, scheme.steps) if free else np.full(scales.size, scheme.below)
+    return below, values.squared_errors(scales, below, scheme.steps)
+
+
+def _own_spacing(values: Distribution) -> list[float]:
+    """The scale of values that were quantized before. Its dip in the error is too narrow for a scan."""
+    gaps = np.diff(values.means)
+    gap, peak = gaps[gaps > 0].min(initial=np.inf), max(-values.minimum, values.maximum)
+    return [peak / round(peak / gap)] if gap <= peak else []
+
+
+def _best_scale(values: Distribution, scheme: Scheme, full_scale: float) -> float:
+    """The error is a smooth trade of clipping for rounding, plus ripples from where values happen to fall.
+
+    So find the stretch in which a ripple could win, scan it, and close in on the deepest dips.
+    """
+    low, high = _promising_stretch(values, scheme, full_scale)
+    values = values.coarsened(low / _BINS_PER_STEP)
+    scales = _storable(np.geomspace(low, high, np.clip(_SCAN_WORK // values.means.size, *_SCAN_SIZES)))
+    ratio = (high / low) ** (1 / (scales.size - 1))
+    for width in _BEAM_WIDTHS:
+        best = scales[np.argsort(try_scales(values, scheme, scales)[1], kind="stable")[:width]]
+        scales = np.unique(_storable(np.outer(best, ratio**_ZOOM)))
+        ratio **= 1 / 4
+    return float(best[0])
+
+
+def _promising_stretch(values: Distribution, scheme: Scheme, full_scale: float) -> tuple[float, float]:
+    # Finer steps repay the clipping of even a lone outlier only in proportion to the number of values.
+    most_shrinkage = 2 + values.count / scheme.steps**2
+    octaves = np.linspace(0, 1, 25) ** 2
+    scales = _storable(full_scale * np.concatenate([most_shrinkage ** -octaves[::-1], 2 ** octaves[2::2]]))
+    errors = try_scales(values.coarsened(min(scales[0], full_scale / _BINS_PER_STEP)), scheme, scales)[1]
+    luck = _LUCK * np.sqrt(np.sum(values.counts[values.means != 0] ** 2)) * scales**2
+    hopeful = np.flatnonzero(errors - luck <= errors.min())
+    return scales[max(hopeful[0] - 1, 0)], scales[min(hopeful[-1] + 1, scales.size - 1)]
