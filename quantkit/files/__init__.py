@@ -1,0 +1,145 @@
+"""Tensor files: text, raw, `.npy`, C arrays, `$readmemh` words and images.
+
+`load` and `save` move a whole array. `open_reader` and `open_writer` do so in bounded memory:
+
+    with open_reader("in.txt") as reader, open_writer("out.bin", "uint8", shape=reader.shape) as writer:
+        for chunk in reader.chunks("float32"):
+            writer.write(quantize(chunk, encoding))
+        writer.shape = reader.shape  # by now it is known
+
+Everywhere, "-" is standard input or output, and a name that ends in `.gz` is compressed. A file's
+faults raise `FileFormatError`, which names the file; the system's raise `OSError` with `filename` set.
+What deserves a note, such as a skipped title, is a `QuantkitWarning`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from quantkit.arrays import as_codes, as_numbers
+from quantkit.encodings import Encoding, check_encoding
+from quantkit.files.c_syntax import c_comment, c_identifier
+from quantkit.files.formats import FORMATS, find_format, format_of
+from quantkit.files.names import FilePath, shape_from_name
+from quantkit.files.output import atomic_output
+from quantkit.files.reader import DECIMAL_MARKS, Reader, ReadOptions, file_type
+from quantkit.files.source import open_source, read_text
+from quantkit.files.writer import FLOAT_FORMATS, WriteOptions, Writer
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+__all__ = [
+    "DECIMAL_MARKS",
+    "FLOAT_FORMATS",
+    "FORMATS",
+    "Reader",
+    "Writer",
+    "atomic_output",
+    "c_comment",
+    "c_identifier",
+    "find_format",
+    "format_of",
+    "load",
+    "open_reader",
+    "open_writer",
+    "read_text",
+    "save",
+    "shape_from_name",
+]
+
+
+@contextmanager
+def open_reader(
+    path: FilePath,
+    *,
+    shape: Sequence[int] | None = None,
+    format: str | None = None,
+    decimal: str | None = None,
+    mean: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+) -> Iterator[Reader]:
+    """A `Reader`, which tells what the file says of itself before any type is chosen. See `load`."""
+    chosen = find_format(path, format, writing=False)
+    options = ReadOptions.checked(shape, decimal, mean, std)
+    with open_source(path) as source:
+        yield chosen.reader()(source, chosen.name, options)
+
+
+@contextmanager
+def open_writer(
+    path: FilePath,
+    dtype: DTypeLike,
+    *,
+    shape: Sequence[int] | None = None,
+    format: str | None = None,
+    float_format: str = "exact",
+    encoding: Encoding | None = None,
+    name: str | None = None,
+) -> Iterator[Writer]:
+    """A `Writer` of `dtype` elements. The file appears only if the block ends well. See `save`."""
+    chosen = find_format(path, format, writing=True)
+    options = WriteOptions(path, chosen.name, float_format, encoding, name)
+    writer = chosen.writer()(np.dtype(file_type(dtype) if isinstance(dtype, str) else dtype), shape, options)
+    with writer.opened():
+        yield writer
+
+
+def load(
+    path: FilePath,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Sequence[int] | None = None,
+    format: str | None = None,
+    decimal: str | None = None,
+    mean: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+) -> np.ndarray:
+    """The tensor in a file. Nothing is scaled: codes stay codes.
+
+    Args:
+        path: The file, whose extension gives the format, or "-" for standard input.
+        dtype: The element type. Raw and hex files need it. Text is float32 without it, and is read
+            as exact codes with an integer type.
+        shape: What the elements must fill. Without it, the shape comes from the file or from a dump's
+            name, or else the result is flat. An image is resized to it.
+        format: "text", "qtensor", "raw", "npy", "c", "hex" or "image", whatever the extension.
+        decimal: "point" or "comma", for text in which a comma could be either.
+        mean, std: An image becomes `(pixel - mean) / std`. One number, or one a channel.
+    """
+    with open_reader(path, shape=shape, format=format, decimal=decimal, mean=mean, std=std) as reader:
+        return reader.read(dtype)
+
+
+def save(
+    path: FilePath,
+    data: ArrayLike,
+    *,
+    format: str | None = None,
+    float_format: str = "exact",
+    encoding: Encoding | None = None,
+    name: str | None = None,
+) -> None:
+    """Write a tensor in C order, whole or not at all. Nothing is scaled: quantize first.
+
+    Only `.npy` keeps float64; elsewhere it is rounded to float32.
+
+    Args:
+        path: The file, whose extension gives the format, or "-" for standard output.
+        format: "text", "qtensor", "raw", "npy", "c" or "hex", whatever the extension.
+        float_format: For text, "exact" reads back as the same float32, and "fixed" is C's `%f`.
+        encoding: The encoding that `data` is in. It gives the element type, and a C array's macros.
+        name: A C array's name. By default it follows the file's.
+    """
+    array = as_numbers(data)
+    if encoding is not None:
+        check_encoding(encoding)
+        array = as_codes(array, encoding.dtype)
+    with open_writer(
+        path, array.dtype, shape=array.shape, format=format, float_format=float_format, encoding=encoding, name=name
+    ) as writer:
+        writer.write(array)

@@ -1,0 +1,25 @@
+"""Users' text inside generated C, where it must stay text."""
+
+import re
+
+_KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
+const const_cast consteval constexpr constinit continue decltype default delete do double dynamic_cast else
+enum explicit export extern false float for friend goto if inline int linux long main mutable namespace new
+noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires
+restrict return short signed sizeof static static_assert static_cast std struct switch template this
+thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void volatile
+while xor xor_eq"""
+
+
+def c_identifier(text: str) -> str:
+    """`text` as a name that C and C++ both accept: "2nd input" is `tensor_2nd_input`, "int" `int_data`."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+    if not name[:1].isalpha():
+        return f"tensor_{name}".rstrip("_")
+    return f"{name}_data" if name in _KEYWORDS.split() or name.endswith("_t") else name
+
+
+def c_comment(text: str) -> str:
+    """A one-line `/* ... */` comment in printable ASCII, which nothing in `text` can end early."""
+    printable = text.encode("unicode_escape").decode()
+    return f"/* {re.sub(r'(?<=[*])(?=/)|(?<=/)(?=[*])|(?<=[?])(?=[?])', ' ', printable)} */"

@@ -1,0 +1,49 @@
+"""What a file's name tells."""
+
+import os
+import re
+from pathlib import Path
+from typing import TypeAlias
+
+from quantkit.errors import InvalidTypeError
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Shape: TypeAlias = tuple[int, ...]
+
+_DIMENSIONS = r"((?:_[0-9]+)+)(?:\.[a-z]+)*"
+_ACUITY = rf".*_out[0-9]+{_DIMENSIONS}"
+_BOARD = rf"(?:(?:.*_)?output[0-9]+|.*_uid_[0-9]+(?:_sub_[0-9]+)?_t_[0-9]+_s){_DIMENSIONS}"
+
+
+def as_text(path: FilePath) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"expected a file's path, not {type(path).__name__}")
+    return os.fspath(path)
+
+
+def is_compressed(path: FilePath) -> bool:
+    return as_text(path).lower().endswith(".gz")
+
+
+def plain_name(path: FilePath) -> str:
+    """The file's name without its folder or `.gz`."""
+    name = Path(as_text(path)).name
+    return name[: -len(".gz")] if is_compressed(name) else name
+
+
+def is_stream(path: FilePath) -> bool:
+    """Whether this is "-", a pipe, a device or a name for an open descriptor, rather than a file."""
+    text = as_text(path)
+    if text in ("-", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
+        return True
+    file = Path(text)
+    is_special = file.exists() and not (file.is_file() or file.is_dir())
+    return is_special or text.startswith(("/dev/fd/", "/proc/self/fd/"))
+
+
+def shape_from_name(path: FilePath) -> Shape | None:
+    """The shape, in NumPy order, that a dump's name carries. Trust it only if the count agrees."""
+    for pattern, step in (_BOARD, -1), (_ACUITY, 1):
+        if match := re.fullmatch(pattern, plain_name(path).lower()):
+            return tuple(int(size) for size in match[1].split("_")[1:])[::step]
+    return None

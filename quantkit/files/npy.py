@@ -1,0 +1,72 @@
+"""NumPy's format, in any byte order and either axis order. Pickles are refused."""
+
+import io
+import math
+from collections.abc import Iterator
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from quantkit.encodings import element_type
+from quantkit.files.raw import RawWriter, read_elements
+from quantkit.files.reader import CHUNK_ELEMENTS, Reader, checked_shape
+from quantkit.files.source import NPY_MAGIC
+
+
+class NpyReader(Reader):
+    def _open(self) -> None:
+        source = self._source
+        if not source.head.startswith(NPY_MAGIC):
+            is_zip = source.head.startswith(b"PK")
+            way_out = "save one array of this .npz" if is_zip else "for raw elements, give --in-format raw"
+            raise source.error(f"this is not an .npy file; {way_out}" if source.head else "the file is empty")
+        head = io.BytesIO(source.head)
+        try:
+            major, _ = npy.read_magic(head)
+            read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+            self._own_shape, self._is_fortran, stored = read_header(head)
+            checked_shape(self._own_shape)
+        except (ValueError, TypeError, SyntaxError, TokenError):
+            raise source.error("the .npy header is damaged; save the array again") from None
+        if stored == np.dtype("V2"):  # all that NumPy records of bfloat16
+            self._stored = native = element_type("bfloat16")
+        elif stored.kind in "biuf":
+            self._stored, native = stored, np.dtype(stored.name)
+        else:
+            held = "pickled objects, which are never loaded" if stored.hasobject else f"{stored.name} elements"
+            raise source.error(f"it holds {held}; save an array of real numbers")
+        source.read(head.tell())
+        if source.size is not None:
+            self._check_size(source.size - head.tell())
+        self._declare(native, self._own_shape)
+
+    def _check_size(self, size: int) -> None:
+        if size != (needed := math.prod(self._own_shape) * self._stored.itemsize):
+            raise self._source.error(
+                f"it has {size} bytes of data, but its header's {self._own_shape} of {self._stored.name} "
+                f"needs {needed}; it {'is cut short' if size < needed else 'holds more than one array'}"
+            )
+
+    def _stored_chunks(self) -> Iterator[np.ndarray]:
+        self._check_size((yield from read_elements(self._source, self._stored)))
+
+    def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        chunks = self._stored_chunks()
+        if self._is_fortran:  # the one case that needs the whole array in memory
+            whole = np.concatenate(list(chunks)).reshape(self._own_shape, order="F").ravel()
+            chunks = (whole[start : start + CHUNK_ELEMENTS] for start in range(0, whole.size, CHUNK_ELEMENTS))
+        for chunk in chunks:
+            yield chunk.astype(self._default_type(), copy=False)
+
+
+class NpyWriter(RawWriter):
+    needs_shape = True
+
+    def _stored_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return dtype
+
+    def _begin(self) -> None:
+        header = {"descr": self._dtype.str, "fortran_order": False, "shape": self.shape}
+        npy.write_array_header_1_0(self._stream, header)

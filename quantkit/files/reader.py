@@ -1,0 +1,175 @@
+"""What every format's reader shares: types, shapes and counting."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from quantkit.arrays import FLOAT32, as_codes, as_reals
+from quantkit.encodings import ELEMENT_TYPES, as_integer, element_type
+from quantkit.errors import InvalidValueError, QuantkitError, QuantkitWarning, check_choice
+from quantkit.files.names import Shape, shape_from_name
+from quantkit.files.source import Source
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+DECIMAL_MARKS = ("point", "comma")
+CHUNK_ELEMENTS = 1 << 20
+INT64 = np.dtype(np.int64)
+MAX_RANK = 32
+
+
+def file_type(dtype: DTypeLike) -> np.dtype[Any]:
+    """An encoding's element type, or one of the two wider types that NumPy makes by default."""
+    return element_type(dtype, (*ELEMENT_TYPES, "int64", "float64"))
+
+
+def checked_shape(shape: Sequence[int] | None) -> Shape | None:
+    if shape is None:
+        return None
+    sizes = tuple(as_integer("a shape's size", size) for size in (shape if np.iterable(shape) else [shape]))
+    if len(sizes) > MAX_RANK or any(size < 0 for size in sizes):
+        raise InvalidValueError(f"a shape is at most {MAX_RANK} sizes, none negative; {sizes} is not")
+    return sizes
+
+
+class ReadOptions(NamedTuple):
+    shape: Shape | None
+    decimal: str | None
+    mean: ArrayLike | None
+    std: ArrayLike | None
+
+    @classmethod
+    def checked(
+        cls, shape: Sequence[int] | None, decimal: str | None, mean: ArrayLike | None, std: ArrayLike | None
+    ) -> ReadOptions:
+        if decimal is not None:
+            check_choice("decimal mark", decimal, DECIMAL_MARKS)
+        return cls(checked_shape(shape), decimal, mean, std)
+
+
+class Reader:
+    """An open tensor file. Look at what it says of itself, then call `chunks` or `read`, once.
+
+    Attributes:
+        name: The file, as messages call it.
+        format: The format's name.
+        dtype: The element type that the file declares; None for text, raw, hex and `xxd -i` bytes.
+        holds_codes: True for `.qtensor` and declared integer types, False for declared float types and
+            images, and None where only the caller can know.
+        needs_type: Whether the file cannot be read without being told the type.
+        shape: The shape that was asked for or that the file declares, or None. After the last chunk
+            it is never None: it falls back on a dump's name, and then on `(count,)`.
+    """
+
+    dtype: np.dtype[Any] | None = None
+    holds_codes: bool | None = None
+    needs_type = False
+    takes_mean_and_std = False
+
+    def __init__(self, source: Source, format: str, options: ReadOptions) -> None:
+        self.name, self.format, self.shape = source.name, format, options.shape
+        self._source, self._options = source, options
+        if not self.takes_mean_and_std and (options.mean is not None or options.std is not None):
+            raise InvalidValueError(f"{self.name} is not an image, so --mean and --std do not apply")
+        self._open()
+
+    def _open(self) -> None:
+        """Read what stands before the elements."""
+
+    def _default_type(self) -> np.dtype[Any]:
+        assert self.dtype is not None
+        return self.dtype
+
+    def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        """The elements, as `dtype` or as the type that the file declares."""
+        raise NotImplementedError
+
+    def _declare(self, dtype: np.dtype[Any] | None, shape: Shape | None) -> None:
+        """Take note of the file's own type and shape."""
+        if dtype is not None:
+            self.dtype, self.holds_codes = dtype, dtype.kind in "biu"
+        if shape is None or self.shape is None:
+            self.shape = self.shape if shape is None else shape
+            return
+        self._check_count(math.prod(shape))
+        own, asked = ([size for size in sizes if size != 1] for sizes in (shape, self.shape))
+        if own != asked and sorted(own) == sorted(asked):
+            self._note(f"its shape {shape} is read as {self.shape} with no element moved; --layout transposes")
+
+    def _note(self, text: str) -> None:
+        warnings.warn(f"{self.name}: {text}", QuantkitWarning, stacklevel=2)
+
+    def _check_count(self, count: int) -> None:
+        if self.shape is not None and count != (needed := math.prod(self.shape)):
+            raise self._source.error(f"it holds {count} values, but shape {self.shape} needs {needed}")
+
+    def written_as_integers(self) -> bool:
+        """Whether this is text in which no number has a point or an exponent. Ask before reading."""
+        return False
+
+    def progress(self) -> float | None:
+        """The share of the file that has been read, from 0 to 1; None for a pipe."""
+        return self._source.progress()
+
+    def chunks(self, dtype: DTypeLike | None = None) -> Iterator[np.ndarray]:
+        """The elements in C order, as flat arrays of a few megabytes, which the caller may keep.
+
+        They have type `dtype`; by default the declared type, float32 for text, and int64 for `.qtensor`.
+        An integer type takes only whole values in its range. A count that does not fit the shape is
+        refused as early as the format allows, and no element beyond the shape is ever given out.
+        """
+        return self._counted(self._chosen_type(dtype))
+
+    def read(self, dtype: DTypeLike | None = None) -> np.ndarray:
+        """All of `chunks` as one array, with its shape."""
+        chosen = self._chosen_type(dtype)
+        array, count = np.empty(0, chosen), 0
+        for chunk in self._counted(chosen):
+            end = count + chunk.size
+            if end > array.size:
+                # Room that is never written costs nothing, and saves moving the elements again.
+                share = max(self.progress() or 0.5, 1e-4)
+                array, earlier = np.empty(int(1.5 * end / share), chosen), array
+                array[:count] = earlier[:count]
+            array[count:end], count = chunk, end
+        array.resize(count, refcheck=False)
+        return array.reshape(self.shape)
+
+    def _chosen_type(self, dtype: DTypeLike | None) -> np.dtype[Any]:
+        if dtype is None and self.needs_type:
+            raise self._source.error(
+                f"a {self.format} file does not say its element type; give it (--dtype, or --from to convert)"
+            )
+        is_own = dtype is None or dtype is self.dtype
+        return self._default_type() if is_own else file_type(dtype)
+
+    def _counted(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        count, limit = 0, math.inf if self.shape is None else math.prod(self.shape)
+        for chunk in self._chunks(dtype):
+            count += chunk.size
+            if chunk.size and count <= limit:
+                yield self._converted(chunk, dtype, count - chunk.size)
+        self._check_count(count)
+        if self.shape is None:
+            named = shape_from_name(self._source.path)
+            self.shape = named if named and len(named) <= MAX_RANK and math.prod(named) == count else (count,)
+
+    def _converted(self, chunk: np.ndarray, dtype: np.dtype[Any], start: int) -> np.ndarray:
+        if chunk.dtype == dtype:
+            return chunk
+        if dtype == FLOAT32:
+            return as_reals(chunk)
+        if dtype.itemsize == 8 and np.can_cast(chunk.dtype, dtype):
+            return chunk.astype(dtype)
+        try:
+            return as_codes(chunk, dtype)
+        except TypeError:
+            raise self._source.error(f"it holds {chunk.dtype} elements, not {dtype}") from None
+        except QuantkitError as error:
+            raise self._source.error(f"counting from element {start}, {error}" if start else str(error)) from None
