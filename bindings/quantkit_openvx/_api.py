@@ -1,0 +1,146 @@
+"""The C declarations, as Vivante's driver has them, and the one place where statuses become exceptions."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_float, c_int8, c_int32, c_size_t, c_uint16, c_uint32, c_void_p
+from typing import Any
+
+from quantkit_openvx.errors import DriverError, StatusError
+
+TYPE_SCALAR, TYPE_ARRAY, TYPE_IMAGE, TYPE_TENSOR = 0x80D, 0x80E, 0x80F, 0x815
+QUANT_NONE, QUANT_FIXED_POINT, QUANT_AFFINE, QUANT_PER_CHANNEL = range(4)
+READ_ONLY, WRITE_ONLY = 0x11001, 0x11002
+HOST_MEMORY = 0xE001
+SATURATE = 0xA001
+INPUT = 0
+MAX_RANK = 6
+
+REFERENCE_TYPE = 0x80001
+CONTEXT_VERSION, CONTEXT_IMPLEMENTATION = 0x80101, 0x80105
+IMPLEMENTATION_NAME_SIZE = 64
+KERNEL_PARAMETERS, KERNEL_NAME = 0x80400, 0x80401
+KERNEL_NAME_SIZE = 256
+PARAMETER_DIRECTION, PARAMETER_META_FORMAT = 0x80501, 0x80505
+SCALAR_TYPE = 0x80D00
+ARRAY_ITEM_TYPE, ARRAY_LENGTH, ARRAY_CAPACITY = 0x80E00, 0x80E01, 0x80E02
+IMAGE_WIDTH, IMAGE_HEIGHT, IMAGE_FORMAT = 0x80F00, 0x80F01, 0x80F02
+TENSOR_RANK, TENSOR_DIMS, TENSOR_TYPE, TENSOR_POSITION = 0x81500, 0x81501, 0x81502, 0x81503
+TENSOR_QUANT_FORMAT, TENSOR_ZERO_POINT, TENSOR_SCALE = 0x781500, 0x781501, 0x781502
+
+
+class _AffineData(ctypes.Structure):
+    _fields_ = (("scale", c_float), ("zero_point", c_int32))
+
+
+class _PerChannelData(ctypes.Structure):
+    _fields_ = (
+        ("axis", c_uint32),
+        ("scale_count", c_uint32),
+        ("scales", POINTER(c_float)),
+        ("zero_point_count", c_uint32),
+        ("zero_points", POINTER(c_int32)),
+    )
+
+
+class _QuantData(ctypes.Union):
+    _fields_ = (
+        ("position", c_int8),
+        ("affine", _AffineData),
+        ("per_channel", _PerChannelData),
+        ("_per_group", c_int8 * 40),
+    )
+
+
+class TensorCreateParams(ctypes.Structure):
+    _fields_ = (
+        ("rank", c_uint32),
+        ("dims", POINTER(c_uint32)),
+        ("element_type", c_int32),
+        ("quant_format", c_int32),
+        ("quant", _QuantData),
+        ("sparsity", c_int32),
+    )
+
+
+class ImageAddressing(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("dim_x", "dim_y", "stride_x", "stride_y")),
+        *((name, c_uint32) for name in ("scale_x", "scale_y", "step_x", "step_y")),
+        ("stride_x_bits", c_uint16),
+    )
+
+
+Rectangle = c_uint32 * 4  # left, top, right, bottom
+
+_ref = _ptr = c_void_p
+_enum, _u32, _size = c_int32, c_uint32, c_size_t
+_QUERY = (_ref, _enum, _ptr, _size)
+_OBJECTS = ("Context", "Graph", "Kernel", "Node", "Parameter", "Tensor", "Image", "Array", "Scalar")
+
+_RETURN_OBJECT = {
+    "vxCreateContext": (),
+    "vxCreateGraph": (_ref,),
+    "vxCreateGenericNode": (_ref, _ref),
+    "vxTensorAddNode": (_ref, _ref, _ref, _enum, _ref),
+    "vxImportKernelFromURL": (_ref, c_char_p, _ptr),
+    "vxGetKernelParameterByIndex": (_ref, _u32),
+    "vxCreateTensor2": (_ref, _ptr, _size),
+    "vxCreateImage": (_ref, _u32, _u32, _u32),
+    "vxCreateImageFromROI": (_ref, _ptr),
+    "vxCreateArray": (_ref, _enum, _size),
+    "vxCreateScalar": (_ref, _enum, _ptr),
+}
+_RETURN_STATUS = {
+    **{f"vxRelease{name}": (_ptr,) for name in _OBJECTS},
+    **{f"vxQuery{name}": _QUERY for name in (*_OBJECTS, "MetaFormatAttribute")},
+    "vxGetStatus": (_ref,),
+    "vxSetParameterByIndex": (_ref, _u32, _ref),
+    "vxVerifyGraph": (_ref,),
+    "vxProcessGraph": (_ref,),
+    "vxIdentifyGraphInputsAndOutputs": (_ref, _u32, _ptr, _u32, _ptr),
+    "vxGenerateNBG": (_ref, _ptr, _ptr),
+    "vxCopyTensorPatch": (_ref, _size, _ptr, _ptr, _ptr, _ptr, _enum, _enum),
+    "vxMapImagePatch": (_ref, _ptr, _u32, _ptr, _ptr, _ptr, _enum, _enum, _u32),
+    "vxUnmapImagePatch": (_ref, _size),
+    "vxAddArrayItems": (_ref, _size, _ptr, _size),
+    "vxTruncateArray": (_ref, _size),
+    "vxCopyArrayRange": (_ref, _size, _size, _size, _ptr, _enum, _enum),
+    "vxCopyScalar": (_ref, _ptr, _enum, _enum),
+}
+
+
+class Api:
+    """The functions of one loaded library, as attributes. Each raises instead of returning a failure."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+
+    def __getattr__(self, name: str) -> Any:
+        # Bound on first use, so that an older driver is refused only for what it really lacks.
+        creates = name in _RETURN_OBJECT
+        if not creates and name not in _RETURN_STATUS:
+            raise AttributeError(name)
+        if not hasattr(self._library, name):
+            raise DriverError(f"{self._library._name} has no {name}; a newer Vivante driver is needed")
+        function = self._library[name]
+        function.argtypes = (_RETURN_OBJECT if creates else _RETURN_STATUS)[name]
+        function.restype = c_void_p if creates else c_int32
+        if name != "vxGetStatus":
+            # A failed creation gives NULL or an error object, and vxGetStatus understands both.
+            function.errcheck = lambda result, *_: _checked(
+                name, self.vxGetStatus(result) if creates else result, result
+            )
+        setattr(self, name, function)
+        return function
+
+
+def _checked(call: str, status: int, result: int) -> int:
+    if status:
+        raise StatusError(call, status)
+    return result
+
+
+def query(function: Any, reference: int, attribute: int, c_type: Any) -> Any:
+    """One attribute through a vxQuery function. The driver insists on the size of `c_type`."""
+    result = c_type()
+    function(reference, attribute, ctypes.byref(result), ctypes.sizeof(result))
+    return result.value if hasattr(result, "value") else list(result)

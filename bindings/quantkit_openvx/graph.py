@@ -1,0 +1,164 @@
+"""Graphs and their nodes: running an imported network, and generating a small one."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from quantkit_openvx import _api
+from quantkit_openvx._reference import Reference, context_handle
+from quantkit_openvx.data import Array, Data, Tensor
+from quantkit_openvx.errors import UsageError
+from quantkit_openvx.formats import whole_number
+from quantkit_openvx.kernel import Kernel, Parameter
+
+if TYPE_CHECKING:
+    from quantkit_openvx.context import Context
+
+
+class _Wiring:
+    """What is bound to each parameter of one node. The graph keeps it, whatever becomes of the `Node`."""
+
+    def __init__(self, parameters: tuple[Parameter, ...]) -> None:
+        self.parameters = parameters
+        self.bound: dict[int, Data] = {}
+
+
+class Graph(Reference):
+    """Nodes, and the data objects that connect them."""
+
+    def __init__(self, context: Context) -> None:
+        with context_handle(context) as owner:
+            super().__init__(context._api, context._api.vxCreateGraph(owner), "Graph", context)
+        self._wirings: list[_Wiring] = []
+        # vxGenerateNBG crashes on a graph that has been compiled, or that holds a compiled network.
+        self._can_generate = True
+
+    def node(self, kernel: Kernel, objects: Sequence[Data] = ()) -> Node:
+        """Add a node that runs an imported network, and bind `objects` to its parameters in order."""
+        with self._using() as graph:
+            imported = self._argument(kernel, Kernel)
+            for index, data in enumerate(objects):  # first, as a node cannot be taken out again
+                _check_fit(self, kernel.parameters, index, data)
+            node = Node(self, self._api.vxCreateGenericNode(graph, imported), kernel.parameters)
+            self._handle.hold(kernel._handle)
+            self._can_generate = False
+            for index, data in enumerate(objects):
+                node.bind(index, data)
+        return node
+
+    def add(self, a: Tensor, b: Tensor, out: Tensor) -> Node:
+        """Add a node that computes `out = a + b`, saturating."""
+        with self._using() as graph:
+            first, second, result = (self._argument(tensor, Tensor) for tensor in (a, b, out))
+            parameters = (
+                Parameter(0, "input", a.spec),
+                Parameter(1, "input", b.spec),
+                Parameter(2, "output", out.spec),
+            )
+            node = Node(
+                self, self._api.vxTensorAddNode(graph, first, second, _api.SATURATE, result), parameters
+            )
+            for parameter, tensor in zip(parameters, (a, b, out), strict=True):
+                node._record(parameter, tensor)
+            node._rebindable = False
+        return node
+
+    def verify(self) -> None:
+        """Check and compile the graph. The first `process` does so if need be."""
+        with self._using() as graph:
+            self._check_bound()
+            self._can_generate = False
+            self._api.vxVerifyGraph(graph)
+
+    def process(self) -> None:
+        """Run the graph, and wait for it. Every input must have been written."""
+        with self._using() as graph:
+            self._check_bound()
+            inputs, outputs = self._ends()
+            for data in inputs:
+                if not data.written or (isinstance(data, Array) and data.length < data.spec.size):
+                    raise UsageError(f"an input has not been written in full: the {data.spec}")
+            self._can_generate = False
+            self._api.vxProcessGraph(graph)
+            for data in outputs:
+                data.written = True
+
+    def generate(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
+        """Compile the graph into the bytes of a .nb file, with its inputs and outputs in the given order.
+
+        It can be done once, to a graph that has not been verified or run.
+        """
+        with self._using() as graph:
+            if not self._can_generate:
+                raise UsageError(
+                    "a network can be generated only from a new graph of operators: "
+                    "not one that was verified, run or generated, or that holds an imported network"
+                )
+            self._check_bound()
+            lists = [[self._argument(tensor, Tensor) for tensor in side] for side in (inputs, outputs)]
+            sources, results = self._ends()
+            if sorted(map(id, inputs)) != sorted(map(id, sources)):
+                raise UsageError(
+                    "`inputs` must list each tensor that the graph reads and does not write, once"
+                )
+            if not outputs or len(set(outputs)) != len(outputs) or not set(outputs) <= results:
+                raise UsageError("`outputs` must list tensors that the graph writes, each once")
+            self._can_generate = False
+            first, second = ((len(side), (ctypes.c_void_p * len(side))(*side)) for side in lists)
+            self._api.vxIdentifyGraphInputsAndOutputs(graph, *first, *second)
+            size = ctypes.c_size_t()
+            self._api.vxGenerateNBG(graph, None, ctypes.byref(size))
+            network = ctypes.create_string_buffer(size.value)
+            self._api.vxGenerateNBG(graph, network, ctypes.byref(size))
+        return network.raw
+
+    def _check_bound(self) -> None:
+        if not self._wirings:
+            raise UsageError("the graph has no nodes")
+        for wiring in self._wirings:
+            for parameter in wiring.parameters:
+                if parameter.index not in wiring.bound:
+                    raise UsageError(f"nothing is bound to parameter {parameter.index}, a {parameter.spec}")
+
+    def _ends(self) -> tuple[set[Data], set[Data]]:
+        """The objects that the graph only reads, and those that it writes."""
+        sides: dict[str, set[Data]] = {"input": set(), "output": set()}
+        for wiring in self._wirings:
+            for index, data in wiring.bound.items():
+                sides[wiring.parameters[index].direction].add(data)
+        return sides["input"] - sides["output"], sides["output"]
+
+
+class Node(Reference):
+    """One step of a graph, from `Graph.node` or `Graph.add`. It stays in the graph when it is closed."""
+
+    def __init__(self, graph: Graph, node: int, parameters: tuple[Parameter, ...]) -> None:
+        super().__init__(graph._api, node, "Node", graph)
+        self._graph = graph
+        self._wiring = _Wiring(parameters)
+        self._rebindable = True
+        graph._wirings.append(self._wiring)
+
+    def bind(self, index: int, data: Data) -> None:
+        """Make `data` the network's parameter `index`, in place of any other."""
+        with self._using() as node:
+            if not self._rebindable:
+                raise UsageError("an operator's tensors are fixed when it is added")
+            parameter = _check_fit(self, self._wiring.parameters, index, data)
+            self._api.vxSetParameterByIndex(node, parameter.index, data._handle.value)
+            self._record(parameter, data)
+
+    def _record(self, parameter: Parameter, data: Data) -> None:
+        self._graph._handle.hold(data._handle, slot=(id(self._wiring), parameter.index))
+        self._wiring.bound[parameter.index] = data
+
+
+def _check_fit(user: Reference, parameters: tuple[Parameter, ...], index: int, data: Data) -> Parameter:
+    """The driver would run a tensor of the wrong element type, and give wrong results."""
+    parameter = parameters[whole_number("the parameter's index", index, 0, len(parameters) - 1)]
+    user._argument(data, Data)
+    if data.spec != parameter.spec:
+        raise UsageError(f"parameter {index} needs a {parameter.spec}, not a {data.spec}")
+    return parameter

@@ -1,0 +1,11 @@
+"""What goes wrong between quantkit and a driver."""
+
+from quantkit.errors import QuantkitError
+
+
+class DriverError(QuantkitError, RuntimeError):
+    """The OpenVX driver is missing, could not be installed, or refused or failed a request."""
+
+
+class DriverCrashError(DriverError):
+    """The driver ended the process that it was loaded in."""

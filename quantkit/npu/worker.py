@@ -1,0 +1,142 @@
+"""The driver in a process of its own.
+
+The emulator serves one target a process, and aborts on some networks. Hardware takes the same path.
+"""
+
+import logging
+import os
+import pickle
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import quantkit_openvx as vx
+from quantkit.npu.errors import DriverCrashError, DriverError
+from quantkit_openvx.driver import VARIABLE
+
+log = logging.getLogger("quantkit.npu")
+
+
+def find_driver() -> vx.Driver:
+    """The driver that networks run on, or an error that says how to get one."""
+    try:
+        return vx.find_driver()
+    except vx.DriverError as error:
+        raise DriverError(str(error)) from None
+
+
+def probe(driver: vx.Driver) -> str:
+    """Load the driver, and return the name and version that it reports."""
+    worker = Worker(driver)
+    try:
+        return worker.call("start", None)
+    finally:
+        worker.close()
+
+
+class Worker:
+    """A running `_server.Session`. It ends when it is closed or collected, or when this process does."""
+
+    def __init__(self, driver: vx.Driver) -> None:
+        scratch = tempfile.mkdtemp(prefix="quantkit-npu-")  # its working folder, for what a driver dumps
+        self._output = Path(scratch, "driver.log")
+        self._logged = 0
+        self._parent = os.getpid()
+        self._connection, theirs = socket.socketpair()
+        self._connection.settimeout(None)  # whatever socket.setdefaulttimeout was given
+        self._replies = self._connection.makefile("rb")
+        arguments = Path(__file__).with_name("_server.py"), theirs.fileno(), self._parent, scratch
+        with theirs, self._output.open("ab") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                env=_environment(driver),
+                start_new_session=True,  # Ctrl-C in a notebook or a prompt must spare idle networks
+            )
+        resources = self._parent, self._process, scratch, self._replies, self._connection
+        self.close = weakref.finalize(self, _stop, *resources)
+
+    @property
+    def usable(self) -> bool:
+        """False once it has ended, and in a forked copy of its parent."""
+        return self.close.alive and self._parent == os.getpid() and self._process.poll() is None
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """Have the session do something, and wait for its answer."""
+        try:
+            request = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
+            self._connection.sendall(request, socket.MSG_NOSIGNAL)
+            succeeded, answer = pickle.load(self._replies)
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
+            error = DriverCrashError(_describe_end(self._process.wait(), self._new_output()))
+            self.close()
+            raise error from None
+        except BaseException:
+            self.close()  # after Ctrl-C, the next request would get this one's answer
+            raise
+        if not succeeded:
+            raise DriverError(answer + _last_words(self._new_output()))
+        self._new_output()
+        return answer
+
+    def _new_output(self) -> list[str]:
+        """The lines that the driver has printed since the last request. They are logged too."""
+        try:
+            with self._output.open("rb") as file:
+                file.seek(self._logged)
+                printed = file.read()
+        except FileNotFoundError:  # temporary folders get swept under long-lived programs
+            return []
+        self._logged += len(printed)
+        lines = [line.strip() for line in printed.decode(errors="replace").splitlines() if line.strip()]
+        for line in lines:
+            log.debug("driver: %s", line)
+        return lines
+
+
+def _environment(driver: vx.Driver) -> dict[str, str]:
+    settings = {
+        VARIABLE: str(driver.library),
+        "PYTHONPATH": os.pathsep.join(str(entry) or "." for entry in sys.path),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if driver.origin == "variable":  # an SDK as the vendor ships it finds its libraries no other way
+        folders = str(driver.library.parent), os.environ.get("LD_LIBRARY_PATH")
+        settings["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    return {**os.environ, **settings}
+
+
+def _stop(parent: int, process: subprocess.Popen[bytes], scratch: str, *streams: Any) -> None:
+    if os.getpid() == parent:
+        process.kill()
+        process.wait()
+        shutil.rmtree(scratch, ignore_errors=True)
+    for stream in streams:
+        stream.close()
+
+
+def _describe_end(status: int, output: list[str]) -> str:
+    if status >= 0:
+        return f"the driver's process ended with status {status}{_last_words(output)}"
+    verb = {signal.SIGABRT: "aborted", signal.SIGKILL: "was killed, perhaps for lack of memory"}
+    cause = verb.get(signal.Signals(-status), f"crashed with {signal.Signals(-status).name}")
+    return f"the driver {cause}{_last_words(output)}"
+
+
+def _last_words(output: list[str]) -> str:
+    if not output:
+        return ""
+    # A failed assertion comes with a path and a whole C++ signature.
+    if assertion := re.search(r"(\w+)(?:\(.*\))?: Assertion .* failed", output[-1]):
+        return f" (an assertion failed in {assertion[1]})"
+    return f" ({output[-1][:200]})"
