@@ -17,7 +17,10 @@ _NAMES_BY_MODULE = {
     "kernels.threads": ("get_num_threads", "set_num_threads"),
     "models": ("read_model",),
     "npu": ("Network",),
-    "ops": ("add", "mul", "prepare_add", "prepare_mul", "prepare_sub", "quantize_multiplier", "sub", "yolo"),
+    "ops.arithmetic": ("add", "mul", "prepare_add", "prepare_mul", "prepare_sub", "sub"),
+    "ops.multipliers": ("multiply_by_quantized_multiplier", "quantize_multiplier"),
+    "ops.plans": ("AddPlan", "MulPlan", "XnnpackAddPlan"),
+    "ops.yolo_layer": ("yolo",),
     "runtimes": ("RUNTIMES",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

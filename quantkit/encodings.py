@@ -53,6 +53,16 @@ def resolve_axis(axis: int, rank: int) -> int:
     return int(axis) % rank
 
 
+def along_axis(values: np.ndarray, axis: int, shape: tuple[int, ...], what: str) -> np.ndarray:
+    """One value a channel, or one for all, shaped to broadcast along this axis of `shape`."""
+    resolved = resolve_axis(axis, len(shape))
+    if values.ndim and shape[resolved] != values.size:
+        raise InvalidValueError(
+            f"there are {values.size} {what}, but axis {axis} of shape {shape} has {shape[resolved]} channels"
+        )
+    return values.reshape(-1, *(1,) * (len(shape) - 1 - resolved))
+
+
 def _numbers(what: str, values: ArrayLike) -> np.ndarray:
     try:
         array = np.asarray(values)
@@ -123,14 +133,8 @@ class Affine:
         scales, zero_points = np.array(self.scale, np.float32), np.array(self.zero_point, np.int64)
         if self.axis is None:
             return scales, zero_points
-        axis = resolve_axis(self.axis, len(shape))
-        if shape[axis] != scales.size:
-            raise InvalidValueError(
-                f"there are {scales.size} scales, but axis {self.axis} of shape {shape} "
-                f"has {shape[axis]} channels"
-            )
-        along_axis = (-1,) + (1,) * (len(shape) - 1 - axis)
-        return scales.reshape(along_axis), zero_points.reshape(along_axis)
+        scales = along_axis(scales, self.axis, shape, "scales")
+        return scales, zero_points.reshape(scales.shape)
 
     def as_affine(self) -> Affine:
         """This encoding itself; `FixedPoint` and integer `Plain` have the same method."""
@@ -153,6 +157,10 @@ class Affine:
             return f"Affine('{self.dtype}', scale={scales}, zero_point={self.zero_point})"
         zero_points = list(self.zero_point)
         return f"Affine('{self.dtype}', scale=[{scales}], zero_point={zero_points}, axis={self.axis})"
+
+    def _repr_html_(self) -> str:
+        channels = "" if self.axis is None else f", {np.size(self.scale):,} channels along axis {self.axis}"
+        return _levels_as_html(f"Affine {self.dtype}{channels}", self)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -180,6 +188,9 @@ class FixedPoint:
     def __repr__(self) -> str:
         return f"FixedPoint('{self.dtype}', position={self.position})"
 
+    def _repr_html_(self) -> str:
+        return _levels_as_html(f"Fixed-point {self.dtype}, position {self.position}", self.as_affine())
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class Plain:
@@ -201,6 +212,25 @@ class Plain:
 
     def __repr__(self) -> str:
         return f"Plain('{self.dtype}')"
+
+    def _repr_html_(self) -> str:
+        return f"<b>Plain {self.dtype}</b>, with no scaling"
+
+
+def _levels_as_html(title: str, affine: Affine, most_rows: int = 8) -> str:
+    """Jupyter's view of an integer encoding: each channel's parameters, and the real values they reach."""
+    scales, zero_points = np.array(affine.scale, np.float32, ndmin=1), np.ravel(affine.zero_point)
+    rows = [["channel", "scale", "zero point", "lowest value", "highest value"]]
+    for channel, (scale, zero_point) in enumerate(zip(scales[:most_rows], zero_points, strict=False)):
+        ends = [f"{(code - zero_point) * float(scale):.6g}" for code in code_range(affine.dtype)]
+        rows.append([str(channel), str(scale), str(zero_point), *ends])
+    body = ""
+    for index, row in enumerate(rows):
+        tag = "td" if index else "th"
+        body += f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in row[affine.axis is None :])}</tr>"
+    if scales.size > most_rows:
+        body += f'<tr><td colspan="5">and {scales.size - most_rows:,} more</td></tr>'
+    return f"<b>{title}</b><table>{body}</table>"
 
 
 Encoding: TypeAlias = Affine | FixedPoint | Plain

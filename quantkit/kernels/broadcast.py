@@ -119,10 +119,10 @@ class Loop:
         dtype: np.dtype[Any],
         input_shapes: Sequence[Shape],
         parameters: Sequence[np.ndarray] = (),
-        constants: Sequence[int] = (),
+        constants: Sequence[int] | np.ndarray = (),
     ) -> None:
         self._dtype = dtype
-        self._shape = np.broadcast_shapes(*input_shapes)
+        self._shape = broadcast_shape(*input_shapes)
         self._size = prod(self._shape)
         # A 0-d input is one element of a row, and a 0-d parameter is fixed along it.
         shapes = (*(shape or (1,) for shape in input_shapes), *(each.shape for each in parameters))
@@ -155,6 +155,13 @@ class Loop:
             return result
         out[...] = result
         return out
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise InvalidValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
 
 
 def check_out(out: object, dtype: np.dtype[Any], shape: Shape) -> np.ndarray:

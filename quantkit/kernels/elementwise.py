@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from quantkit.kernels.compiler import INTEGER, Kernel, inlined, reads, writes
 from quantkit.kernels.lanes import Lanes, llvm_type
-from quantkit.kernels.target import REGISTER_BYTES
+from quantkit.kernels.target import REGISTER_BYTES, look_up_bytes
 
 WIDE = REGISTER_BYTES  # one register of 8-bit codes
 NARROW = REGISTER_BYTES // 4  # one register of float32
@@ -34,6 +34,10 @@ class Constants:
         self._taken += count
         pointers = [self._builder.gep(self._data, [cgutils.intp_t(index)]) for index in indices]
         return [_load_fixed(self._builder, pointer, "int32", self._count).view(dtype) for pointer in pointers]
+
+    def bytes_at(self, indices: Lanes) -> Lanes:
+        """The constants as a table of bytes, looked up in every lane."""
+        return look_up_bytes(self._builder.bitcast(self._data, cgutils.voidptr_t), indices)
 
 
 def _load_fixed(builder: Any, pointer: Any, dtype: str, count: int) -> Lanes:

@@ -3,6 +3,8 @@
 Every function here has a portable form, and both forms give the same bits.
 """
 
+from typing import Any
+
 from llvmlite import ir
 from numba.core.registry import cpu_target
 
@@ -83,3 +85,13 @@ def to_int32(t: Lanes, *, nearest: bool) -> Lanes:
         return t.astype("int32")
     shifted = t + 1.5 * 2**23  # the sum has no fraction bits left, so it rounds
     return shifted.view("int32") - t.like(1.5 * 2**23).view("int32")
+
+
+def look_up_bytes(table: Any, indices: Lanes) -> Lanes:
+    """The uint8 at each index of a table."""
+    builder = indices.builder
+    found = indices.vector_type("uint8")(ir.Undefined)
+    for lane in map(_INT32, range(indices.count)):
+        entry = builder.load(builder.gep(table, [builder.extract_element(indices.value, lane)]))
+        found = builder.insert_element(found, entry, lane)
+    return Lanes(builder, found, "uint8")

@@ -1,0 +1,85 @@
+"""Arm Compute Library's activations, and the YOLO layer that applies one to some channels."""
+
+import math
+
+from quantkit.kernels.compiler import Kernel
+from quantkit.kernels.elementwise import Constants, elementwise
+from quantkit.kernels.halves import decode_float16, encode_float16
+from quantkit.kernels.lanes import Lanes
+from quantkit.runtimes import Float16
+
+_EXP_DEGREE = 9  # leaves an error of 1e-11, a ten-thousandth of a float32 step
+_ROUNDER = 1.5 * 2**52  # adding it leaves a whole number in the low bits
+
+
+def _exp(x: Lanes) -> Lanes:
+    """Evaluated in float64 and rounded once, as glibc's expf is."""
+    # Beyond these the float32 result is 0 or infinite. NaN passes through both.
+    exponent = x.like(-104).at_least(x.like(89).at_most(x)).astype("float64") * math.log2(math.e)
+    whole = exponent + _ROUNDER
+    fraction = exponent - (whole - _ROUNDER)
+    coefficients = [math.log(2) ** n / math.factorial(n) for n in range(_EXP_DEGREE + 1)]
+    power = fraction.like(coefficients.pop())
+    while coefficients:
+        power = power.fma(fraction, coefficients.pop())
+    return (power.view("int64") + (whole.view("int64") << 52)).view("float64").astype("float32")
+
+
+def _from_libm(name: str, x: Lanes) -> Lanes:
+    return x.astype("float64").function(name).astype("float32")
+
+
+def _max(p: Lanes, q: Lanes) -> Lanes:
+    """C++'s std::max, which decides what becomes of NaN and -0."""
+    return q.at_least(p)
+
+
+def _min(p: Lanes, q: Lanes) -> Lanes:
+    return q.at_most(p)
+
+
+def _activated(name: str, x: Lanes, a: Lanes, b: Lanes, is_half: bool) -> Lanes:
+    zero = x.like(0)
+
+    def hard_swish() -> Lanes:
+        raised = decode_float16(Float16.IEEE, encode_float16(Float16.IEEE, x + 3)) if is_half else x + 3
+        return x * (_min(_max(raised, zero), x.like(6)) * 0.166666667)
+
+    return {
+        "logistic": lambda: 1 / (_exp(-x) + 1),
+        "tanh": lambda: a * _from_libm("tanh", b * x),
+        "relu": lambda: _max(zero, x),
+        "bounded_relu": lambda: _min(a, _max(zero, x)),
+        "lu_bounded_relu": lambda: _min(a, _max(b, x)),
+        "leaky_relu": lambda: (x > 0).select(x, a * x),
+        "soft_relu": lambda: _from_libm("log", _exp(x) + 1),
+        "elu": lambda: (x > 0).select(x, a * (_exp(x) - 1)),
+        "abs": lambda: abs(x),
+        "square": lambda: x * x,
+        "sqrt": lambda: x.function("sqrt"),
+        "linear": lambda: a.fma(x, b),
+        "identity": lambda: x,
+        "hard_swish": hard_swish,
+    }[name]()
+
+
+def yolo(activation: str, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+    """Operands: float32 or float16 values, and whether to copy each. Constants: a and b."""
+    is_half = dtype == "float16"
+
+    def formula(constants: Constants, x: Lanes, is_copied: Lanes) -> Lanes:
+        a, b = constants.take(2, "float32")
+        y = _activated(activation, decode_float16(Float16.IEEE, x) if is_half else x, a, b, is_half)
+        return is_copied.equals(0).select(encode_float16(Float16.IEEE, y) if is_half else y, x)
+
+    stored = "uint16" if is_half else dtype
+    return elementwise(formula, stored, (stored, "uint8"), streams)
+
+
+def yolo_table(streams: tuple[bool, ...]) -> Kernel:
+    """Operands: 8-bit codes, and whether to copy each. The constants are every code's result."""
+
+    def formula(constants: Constants, x: Lanes, is_copied: Lanes) -> Lanes:
+        return is_copied.equals(0).select(constants.bytes_at(x.astype("int32")), x)
+
+    return elementwise(formula, "uint8", ("uint8", "uint8"), streams)

@@ -1,0 +1,85 @@
+"""TFLite's integer arithmetic, step by step. It runs in 64 bits, where no step can overflow."""
+
+from collections.abc import Callable
+from typing import Any
+
+from quantkit.encodings import code_range
+from quantkit.kernels.compiler import Kernel
+from quantkit.kernels.elementwise import Constants, elementwise
+from quantkit.kernels.lanes import Lanes
+
+
+def scaled(value: Lanes, multiplier: Lanes, shift: Lanes, rounding: str) -> Lanes:
+    """`value * multiplier * 2**(shift - 31)`, rounded, for a value of up to 33 bits.
+
+    Single rounding sends ties up. Double rounding first rounds to 31 bits, and then sends the right
+    shift's ties away from zero: together, that moves the product 2**30 away from zero before rounding once.
+    """
+    multiplier, shift = multiplier.astype("int64"), shift.astype("int64")
+    product = value.astype("int64") * multiplier
+    if rounding == "double":
+        nudge = (shift < 0).select(shift.like(1 << 30), 0)
+        product = product + (product < 0).select(-nudge, nudge)
+    return ((product >> (30 - shift)) + 1) >> 1
+
+
+def limited(value: Lanes, dtype: str) -> Lanes:
+    low, high = code_range(dtype)
+    return value.at_least(low).at_most(high).astype(dtype)
+
+
+def scale(rounding: str, streams: tuple[bool, ...]) -> Kernel:
+    """Operands: value, multiplier, shift."""
+
+    def formula(_: Any, value: Lanes, multiplier: Lanes, shift: Lanes) -> Lanes:
+        return limited(scaled(value, multiplier, shift, rounding), "int32")
+
+    return elementwise(formula, "int32", ["int32"] * 3, streams)
+
+
+def requantize(rounding: str, source: str, target: str, streams: tuple[bool, ...]) -> Kernel:
+    """Operands: code, multiplier, shift, and the zero points of the source and the target."""
+
+    def formula(_: Any, code: Lanes, multiplier: Lanes, shift: Lanes, before: Lanes, after: Lanes) -> Lanes:
+        return limited(scaled(code.astype("int64") - before, multiplier, shift, rounding) + after, target)
+
+    return elementwise(formula, target, (source, "int32", "int32", "int64", "int64"), streams)
+
+
+def _operator(
+    steps: Callable[[Constants, Lanes, Lanes], Lanes], dtype: str, streams: tuple[bool, ...]
+) -> Kernel:
+    """Its first constants are the zero points of a, b and the output, and the activation range."""
+
+    def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
+        a_zero_point, b_zero_point = constants.take(2)
+        zero_point, lowest, highest = (constant.astype("int64") for constant in constants.take(3))
+        result = steps(constants, a.astype("int32") - a_zero_point, b.astype("int32") - b_zero_point)
+        return (result + zero_point).at_least(lowest).at_most(highest).astype(dtype)
+
+    return elementwise(formula, dtype, (dtype, dtype), streams)
+
+
+def add(rounding: str, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+    """Further constants: the left shift, b's sign, and the multiplier and shift of a, b and the output."""
+
+    def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
+        def rescaled(value: Lanes) -> Lanes:
+            multiplier, shift = constants.take(2)
+            return scaled(value, multiplier, shift, rounding)
+
+        left_shift, sign = constants.take(2)
+        a, b = rescaled(a << left_shift), rescaled(b << left_shift)
+        return rescaled((sign < 0).select(a - b, a + b))
+
+    return _operator(steps, dtype, streams)
+
+
+def mul(rounding: str, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+    """Further constants: the multiplier and the shift."""
+
+    def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
+        multiplier, shift = constants.take(2)
+        return scaled(a * b, multiplier, shift, rounding)
+
+    return _operator(steps, dtype, streams)

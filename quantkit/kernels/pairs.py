@@ -1,0 +1,36 @@
+"""The fast kernels for two 8-bit inputs."""
+
+from quantkit.kernels.compiler import Kernel
+from quantkit.kernels.elementwise import Constants, elementwise
+from quantkit.kernels.lanes import Lanes
+from quantkit.kernels.target import saturate
+
+
+def linear(two_sided: bool, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+    """`((a * A + b * B + bias) >> shift) + zero point`, within the activation range.
+
+    The constants come in that order, with one more after the bias: `two_sided` adds it to sums from 0 up.
+    """
+
+    def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
+        a_factor, b_factor, bias, extra, shift, zero_point, lowest, highest = constants.take(8)
+        total = a.astype("int32") * a_factor + b.astype("int32") * b_factor + bias
+        if two_sided:
+            total = (total < 0).select(total, total + extra)
+        return (
+            saturate(total >> shift, dtype, zero_point)
+            .at_least(lowest.astype(dtype))
+            .at_most(highest.astype(dtype))
+        )
+
+    return elementwise(formula, dtype, (dtype, dtype), streams)
+
+
+def look_up(dtype: str, streams: tuple[bool, ...]) -> Kernel:
+    """The constants are the result for every pair, a's byte counting most."""
+
+    def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
+        high, low = (code.view("uint8").astype("int32") for code in (a, b))
+        return constants.bytes_at((high << 8) | low).view(dtype)
+
+    return elementwise(formula, dtype, (dtype, dtype), streams)

@@ -1,0 +1,82 @@
+"""Real factors as TFLite stores them: `multiplier * 2**(shift - 31)`, with an int32 multiplier."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from quantkit.arrays import as_codes, as_numbers
+from quantkit.encodings import along_axis
+from quantkit.errors import InvalidValueError, check_choice
+from quantkit.kernels.broadcast import Loop
+from quantkit.runtimes import ROUNDINGS
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MIN_SHIFT, MAX_SHIFT = -31, 30
+_INT32 = np.dtype(np.int32)
+
+
+def split_real(real: float, single: bool) -> tuple[int, int]:
+    """The multiplier and shift of a finite value. `quantkit.scalar` compiles this too."""
+    fraction, shift = math.frexp(real)
+    multiplier = int(fraction * 2.0**31 + math.copysign(0.5, fraction))
+    if multiplier == 1 << 31:
+        multiplier, shift = 1 << 30, shift + 1
+    if shift < MIN_SHIFT:
+        return 0, 0
+    if single and shift > MAX_SHIFT:
+        return (1 << 31) - 1, MAX_SHIFT
+    return multiplier, shift
+
+
+def quantize_multiplier(real: ArrayLike, *, rounding: str = "double") -> tuple[Any, Any]:
+    """The `(multiplier, shift)` that stands for `real >= 0`. A negative shift goes right.
+
+    One number gives two ints, and a sequence gives two int32 arrays. Values below 2**-32 give (0, 0).
+    """
+    check_choice("rounding", rounding, ROUNDINGS)
+    reals = as_numbers(real).astype(np.float64)
+    bad = ~(np.isfinite(reals) & (reals >= 0))
+    if bad.any():
+        raise InvalidValueError(f"a real multiplier must be finite and not negative, not {reals[bad][0]}")
+    pairs = [split_real(value, rounding == "single") for value in reals.ravel().tolist()]
+    if reals.ndim == 0:
+        return pairs[0]
+    multipliers, shifts = np.array(pairs, _INT32).reshape(-1, 2).T.copy()
+    return multipliers.reshape(reals.shape), shifts.reshape(reals.shape)
+
+
+def multiply_by_quantized_multiplier(
+    x: ArrayLike,
+    multiplier: ArrayLike,
+    shift: ArrayLike,
+    *,
+    rounding: str = "double",
+    axis: int | None = None,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """The int32 values `x` scaled as TFLite scales an accumulator, saturating.
+
+    `multiplier` and `shift` broadcast against `x`, or hold one value a channel along `axis`.
+    """
+    check_choice("rounding", rounding, ROUNDINGS)
+    x, multipliers, shifts = (_as_int32(values) for values in (x, multiplier, shift))
+    bad = (shifts < MIN_SHIFT) | (shifts > MAX_SHIFT)
+    if bad.any():
+        raise InvalidValueError(f"a shift must be from {MIN_SHIFT} to {MAX_SHIFT}, not {shifts[bad][0]}")
+    if axis is not None:
+        multipliers = along_axis(multipliers, axis, x.shape, "multipliers")
+        shifts = along_axis(shifts, axis, x.shape, "shifts")
+    inputs = x, multipliers, shifts
+    return Loop(("integers.scale", rounding), _INT32, [each.shape for each in inputs]).run(out, *inputs)
+
+
+def _as_int32(values: ArrayLike) -> np.ndarray:
+    array = as_numbers(values)
+    return as_codes(
+        array.astype(_INT32) if array.itemsize < 4 and array.dtype.kind in "iu" else array, _INT32
+    )

@@ -1,0 +1,119 @@
+"""The YOLO layer of Arm Compute Library's reference."""
+
+from __future__ import annotations
+
+import warnings
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from quantkit.arrays import FLOAT32, as_codes, as_numbers
+from quantkit.convert import dequantize, quantize
+from quantkit.encodings import FLOAT_TYPES, Encoding, Plain, as_integer, check_encoding, resolve_axis
+from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitWarning, check_choice
+from quantkit.kernels.broadcast import Loop, Shape
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+ACTIVATIONS = (
+    "logistic",
+    "tanh",
+    "relu",
+    "bounded_relu",
+    "lu_bounded_relu",
+    "leaky_relu",
+    "soft_relu",
+    "elu",
+    "abs",
+    "square",
+    "sqrt",
+    "linear",
+    "identity",
+    "hard_swish",
+)
+_BOX_CHANNELS = 5  # x, y, width, height, objectness
+_COPIED_CHANNELS = 2, 3
+_DEFAULT_AXIS = -3
+_MOST_CLASSES = (1 << 31) - 1 - _BOX_CHANNELS
+
+
+def yolo(
+    x: ArrayLike,
+    num_classes: int,
+    *,
+    activation: str = "logistic",
+    a: float = 1.0,
+    b: float = 1.0,
+    encoding: Encoding | None = None,
+    axis: int = _DEFAULT_AXIS,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Activate every channel along `axis` but each box's width and height, which are copied.
+
+    `x` is float32, float16, or codes of `encoding`; the result has the same type and encoding. `a` and `b`
+    are the activation's parameters. Below rank 3, the default axis activates everything.
+    """
+    check_choice("activation", activation, ACTIVATIONS)
+    if not 0 <= as_integer("the number of classes", num_classes) <= _MOST_CLASSES:
+        raise InvalidValueError(f"the number of classes must be from 0 to {_MOST_CLASSES}, not {num_classes}")
+    x = as_numbers(x)
+    encoding = _encoding_of(x) if encoding is None else encoding
+    check_encoding(encoding)
+    x = as_codes(x, encoding.dtype)
+    layer = activation, _parameter("a", a), _parameter("b", b)
+    boxes = num_classes + _BOX_CHANNELS, _channel_axis(x.shape, axis, num_classes)
+
+    is_per_tensor = getattr(encoding, "axis", None) is None
+    if x.dtype.name in ("float32", "float16") or (x.itemsize == 1 and is_per_tensor):
+        return _loop(encoding, x.shape, *boxes, *layer).run(out, x)
+    reals = _loop(Plain(FLOAT32), x.shape, *boxes, *layer).run(None, dequantize(x, encoding))
+    return quantize(reals, encoding, runtime="acl", out=out)
+
+
+def _encoding_of(x: np.ndarray) -> Encoding:
+    if x.dtype.kind in "iu" and x.itemsize < 4:
+        raise InvalidTypeError(f"{x.dtype} codes need their encoding=")
+    return Plain(x.dtype if x.dtype.name in FLOAT_TYPES else FLOAT32)
+
+
+def _parameter(name: str, value: float) -> float:
+    number = as_numbers(value)
+    if number.ndim or np.isnan(number):
+        raise InvalidValueError(f"the activation's {name} must be one number, not {value!r}")
+    return float(number)
+
+
+def _channel_axis(shape: Shape, axis: int, num_classes: int) -> int | None:
+    if as_integer("the axis", axis) == _DEFAULT_AXIS and len(shape) < -_DEFAULT_AXIS:
+        return None
+    resolved, period = resolve_axis(axis, len(shape)), num_classes + _BOX_CHANNELS
+    if shape[resolved] % period:
+        warnings.warn(
+            f"axis {axis} of shape {shape} has {shape[resolved]} channels, which is not a multiple of "
+            f"{num_classes} classes + {_BOX_CHANNELS}; check the axis and the number of classes",
+            QuantkitWarning,
+            stacklevel=3,
+        )
+    return resolved
+
+
+def _float_loop(dtype: np.dtype[Any], shape: Shape, copied: np.ndarray, activation: str, *a_b: float) -> Loop:
+    with np.errstate(over="ignore"):
+        constants = np.array(a_b, FLOAT32).astype(dtype).astype(FLOAT32).view(np.int32)
+    return Loop(("activations.yolo", activation, dtype.name), dtype, [shape], [copied], constants)
+
+
+@lru_cache(maxsize=64)
+def _loop(encoding: Encoding, shape: Shape, period: int, axis: int | None, *layer: Any) -> Loop:
+    copied = none_copied = np.array(False)
+    if axis is not None:
+        copied = np.isin(np.arange(shape[axis]) % period, _COPIED_CHANNELS)
+        copied = copied.reshape(-1, *(1,) * (len(shape) - 1 - axis))
+    if encoding.dtype.itemsize > 1:
+        return _float_loop(encoding.dtype, shape, copied, *layer)
+    reals = dequantize(np.arange(256, dtype=np.uint8).view(encoding.dtype), encoding)
+    reals = _float_loop(FLOAT32, reals.shape, none_copied, *layer).run(None, reals)
+    table = quantize(reals, encoding, runtime="acl")
+    return Loop(("activations.yolo_table",), encoding.dtype, [shape], [copied], table.view(np.int32))
