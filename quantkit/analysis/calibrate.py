@@ -87,6 +87,8 @@ def make_scheme(
 ) -> Scheme:
     """The levels that `calibrate` may choose from, given these of its options."""
     lowest, highest = code_range(element_type(dtype, TYPES))
+    if fixed_point not in (False, True):
+        raise InvalidValueError(f"fixed_point is True or False, not {fixed_point!r}: the position is chosen")
     if fixed_point and lowest == 0 and (symmetric or narrow_range):
         raise InvalidValueError(
             "unsigned fixed point has zero at code 0, so it cannot be symmetric or narrow"

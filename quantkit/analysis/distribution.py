@@ -96,11 +96,12 @@ class Distribution:
         return replace(self, means=origins + shifts, radii=radii, counts=counts)
 
     def squared_errors(self, scales: ArrayLike, below: ArrayLike, steps: int) -> np.ndarray:
-        """For each scale, the total squared error of the levels `-below * scale` to `(steps - below) * scale`."""
+        """For each scale, the total squared error of its multiples from `-below` to `steps - below`."""
         scales = np.array(scales, float, ndmin=1)
         errors = np.zeros(scales.size)
+        candidates = scales, 1 / scales, np.full(scales.size, below, float)
         load_kernel("calibration.squared_errors")(
-            self.means, self.radii, self.counts, 1 / scales, np.full(scales.size, below, float), steps, errors
+            self.means, self.radii, self.counts, *candidates, steps, errors
         )
         return errors * scales**2
 

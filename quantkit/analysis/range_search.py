@@ -22,8 +22,7 @@ _ZOOM = np.array([-3, -2, -1, 0, 1, 2, 3, 4]) / 4
 
 _ENTROPY_THRESHOLDS = 64
 _ENTROPY_MOST_CLIPPED = 0.01
-_ENTROPY_MOST_LEVELS = 2048
-_ENTROPY_BINS_PER_LEVEL = 8
+_ENTROPY_BARS = 1024  # roughly, from zero to the lowest threshold
 
 
 class Levels(NamedTuple):
@@ -86,20 +85,33 @@ def entropy(values: Distribution, scheme: Scheme) -> Levels:
     least = magnitudes.quantiles(1 - _ENTROPY_MOST_CLIPPED).item()
     thresholds = np.geomspace(magnitudes.maximum, least, _ENTROPY_THRESHOLDS).tolist()
     candidates = dict.fromkeys(scheme.covering(*_within(values, threshold)) for threshold in thresholds)
-    return min(candidates, key=lambda levels: _divergence(values, levels, scheme.steps))
+
+    # The bars are even over the bulk and widen beyond it, so that an outlier takes few of them.
+    start, stop = np.arcsinh(np.array([values.minimum, values.maximum]) / least) * _ENTROPY_BARS
+    edges = least * np.sinh(np.arange(np.floor(start) - 1, stop + 2) / _ENTROPY_BARS)
+    counts = np.diff(values.count_up_to(edges))
+    used = counts > 0
+    bars = (edges[1:] + edges[:-1])[used] / 2, np.diff(edges)[used], counts[used]
+    return min(candidates, key=lambda levels: _divergence(*bars, levels, scheme.steps))
 
 
-def _divergence(values: Distribution, levels: Levels, steps: int) -> float:
-    """From the histogram with clipped values piled on its ends, to the one with a flat bar a level."""
-    bars = min(steps + 1, _ENTROPY_MOST_LEVELS)
-    edges = np.linspace(-0.5, steps + 0.5, bars * _ENTROPY_BINS_PER_LEVEL + 1) - levels.below
-    running = values.count_up_to(edges * levels.scale)
-    # A bar holds at least one value, or clipping into an empty one would cost infinitely much.
-    flat = np.maximum(np.diff(running[::_ENTROPY_BINS_PER_LEVEL]), 1) / _ENTROPY_BINS_PER_LEVEL
-    running[0], running[-1] = 0, values.count
-    fine = np.diff(running)
-    used = np.flatnonzero(fine > 0)
-    return float(np.sum(fine[used] * np.log(fine[used] / flat[used // _ENTROPY_BINS_PER_LEVEL])))
+def _divergence(
+    centres: np.ndarray, widths: np.ndarray, counts: np.ndarray, levels: Levels, steps: int
+) -> float:
+    """From the bars with the clipped values piled on their ends, to the bars evened out within each level."""
+    reach = (np.array([-0.5, steps + 0.5]) - levels.below) * levels.scale
+    inside = slice(
+        np.searchsorted(centres + widths / 2, reach[0]), np.searchsorted(centres - widths / 2, reach[1])
+    )
+    if inside.start >= inside.stop:
+        return np.inf
+    codes = np.rint(centres[inside] / levels.scale).clip(-levels.below, steps - levels.below)
+    level = np.append(0, np.cumsum(codes[1:] != codes[:-1]))
+    evened = widths[inside] * (np.bincount(level, counts[inside]) / np.bincount(level, widths[inside]))[level]
+    piled = counts[inside].copy()
+    piled[0] += counts[: inside.start].sum()
+    piled[-1] += counts[inside.stop :].sum()
+    return float(np.sum(piled * np.log(piled / evened * (evened.sum() / piled.sum()))))
 
 
 def mse(values: Distribution, scheme: Scheme) -> Levels:

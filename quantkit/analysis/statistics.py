@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator
+from itertools import cycle
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -102,28 +102,8 @@ class Statistics:
 
     def quality(self, encoding: Encoding, *, narrow_range: bool = False) -> Quality:
         """What an integer encoding costs these values. Exact until they are binned, then a close estimate."""
-        check_encoding(encoding)
-        affine = encoding.as_affine()
-        if affine.axis is not None and (affine.axis, np.size(affine.scale)) != (self._axis, self._channels):
-            raise InvalidValueError(
-                f"an encoding for {np.size(affine.scale)} channels needs statistics of as many, "
-                f"gathered with axis={affine.axis}"
-            )
-        lowest, highest = code_range(affine.dtype)
-        lowest += bool(narrow_range)
-        scales, zero_points = (
-            np.broadcast_to(each, self._channels) for each in (affine.scale, affine.zero_point)
-        )
-        signal = noise = clipped = 0.0
-        for values, scale, zero_point in zip(distributions(self), scales, zero_points, strict=True):
-            signal += values.energy
-            noise += values.squared_errors(scale, zero_point - lowest, highest - lowest).item()
-            limits = (np.array([lowest - 0.5, highest + 0.5]) - zero_point) * scale
-            clipped += values.count - np.diff(values.count_up_to(limits)).item()
-        count = self.count
-        return Quality(
-            10 * math.log10(signal / noise) if noise > 0 else math.inf, noise / count, clipped / count
-        )
+        signal, noise, clipped = channel_losses(self, encoding, narrow_range).sum(axis=1).tolist()
+        return Quality(float(decibels(signal, noise)), noise / self.count, clipped / self.count)
 
     def __repr__(self) -> str:
         channels = "" if self._axis is None else f" in {self._channels:,} channels along axis {self._axis}"
@@ -146,7 +126,7 @@ class Statistics:
     def _admit(self, channels: int, count: int) -> None:
         if self._seen and channels != self._channels:
             raise InvalidValueError(
-                f"there are {channels} channels along axis {self._axis}, but earlier batches had {self._channels}"
+                f"axis {self._axis} has {channels} channels, but earlier batches had {self._channels}"
             )
         if self._seen + count > _MAX_VALUES:
             raise InvalidValueError(
@@ -195,6 +175,31 @@ def distributions(statistics: Statistics) -> Iterator[Distribution]:
         return map(Distribution.of_values, statistics._waiting_rows())
     statistics._bin_waiting()
     return map(Histogram.distribution, statistics._histograms)
+
+
+def channel_losses(statistics: Statistics, encoding: Encoding, narrow_range: bool = False) -> np.ndarray:
+    """Three rows, with a column a channel: energy, total squared error, and how many values saturate."""
+    check_encoding(encoding)
+    channels, affine = distributions(statistics), encoding.as_affine()
+    scales, zero_points = np.ravel(affine.scale), np.ravel(affine.zero_point)
+    if affine.axis is not None and (affine.axis, scales.size) != (statistics.axis, statistics._channels):
+        raise InvalidValueError(
+            f"an encoding for {scales.size} channels needs statistics of as many, with axis={affine.axis}"
+        )
+    lowest, highest = code_range(affine.dtype)
+    lowest += bool(narrow_range)
+    losses = []
+    for values, scale, zero_point in zip(channels, cycle(scales), cycle(zero_points)):
+        noise = values.squared_errors(scale, zero_point - lowest, highest - lowest).item()
+        under, not_over = values.count_up_to((np.array([lowest - 0.5, highest + 0.5]) - zero_point) * scale)
+        losses.append((values.energy, noise, under + (values.count - not_over)))
+    return np.transpose(losses)
+
+
+def decibels(signal: ArrayLike, noise: ArrayLike) -> np.ndarray:
+    """The ratio of two energies, which is infinite wherever there is no noise."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(np.greater(noise, 0), 10 * np.log10(np.divide(signal, noise)), np.inf)
 
 
 def gather(data: Any, axis: int | None) -> Statistics:

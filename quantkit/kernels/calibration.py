@@ -66,7 +66,14 @@ def squared_errors() -> Kernel:
     """
 
     def add(
-        means: Any, radii: Any, counts: Any, reciprocals: Any, below: Any, steps: int, errors: Any
+        means: Any,
+        radii: Any,
+        counts: Any,
+        scales: Any,
+        reciprocals: Any,
+        below: Any,
+        steps: int,
+        errors: Any,
     ) -> int:
         for index in range(means.size):
             mean, radius, count = means[index], radii[index], counts[index]
@@ -83,10 +90,10 @@ def squared_errors() -> Kernel:
                 last = _nearest(stop, -below[at], steps - below[at])
                 # Three times the integral of the squared error; a whole step holds 1/12.
                 integral = (last - first) * 0.25 + ((stop - last) ** 3 - (start - first) ** 3)
-                errors[at] += weight * integral / reciprocals[at]
+                errors[at] += weight * integral * scales[at]
         return 0
 
-    return Kernel(add, (*[reads("float64")] * 5, INTEGER, writes("float64")))
+    return Kernel(add, (*[reads("float64")] * 6, INTEGER, writes("float64")))
 
 
 @inlined
