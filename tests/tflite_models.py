@@ -70,26 +70,26 @@ def tflite_model(tensors, operators, inputs, outputs, *, more_subgraphs=()):
     builder = flatbuffers.Builder()
     graphs = [(tensors, operators, inputs, outputs), *more_subgraphs]
     codes = list(dict.fromkeys((op.name, op.version) for graph in graphs for op in graph[1]))
-    buffers = [_table(builder, "Buffer")]  # by convention, buffer 0 is empty
+    buffers = [table(builder, "Buffer")]  # by convention, buffer 0 is empty
     subgraphs = [_subgraph(builder, *graph, codes, buffers) for graph in graphs]
-    model = _table(
+    model = table(
         builder,
         "Model",
         Version=3,
-        OperatorCodes=_tables(builder, [_operator_code(builder, *code) for code in codes]),
-        Subgraphs=_tables(builder, subgraphs),
-        Buffers=_tables(builder, buffers),
+        OperatorCodes=tables(builder, [_operator_code(builder, *code) for code in codes]),
+        Subgraphs=tables(builder, subgraphs),
+        Buffers=tables(builder, buffers),
     )
     builder.Finish(model, file_identifier=b"TFL3")
     return bytes(builder.Output())
 
 
 def _subgraph(builder, tensors, operators, inputs, outputs, codes, buffers):
-    return _table(
+    return table(
         builder,
         "SubGraph",
-        Tensors=_tables(builder, [_tensor(builder, tensor, buffers) for tensor in tensors]),
-        Operators=_tables(builder, [_operator(builder, operator, codes) for operator in operators]),
+        Tensors=tables(builder, [_tensor(builder, tensor, buffers) for tensor in tensors]),
+        Operators=tables(builder, [_operator(builder, operator, codes) for operator in operators]),
         Inputs=_vector(builder, inputs, "<i4"),
         Outputs=_vector(builder, outputs, "<i4"),
     )
@@ -99,7 +99,7 @@ def _tensor(builder, tensor, buffers):
     if tensor.data is not None:
         data = np.asarray(tensor.data, tensor.dtype).tobytes()
         builder.Prep(16, len(data))  # the runtimes use constants in place
-        buffers.append(_table(builder, "Buffer", Data=builder.CreateByteVector(data)))
+        buffers.append(table(builder, "Buffer", Data=builder.CreateByteVector(data)))
     quantization = {}
     if tensor.scale is not None:
         zero_points = (
@@ -112,7 +112,7 @@ def _tensor(builder, tensor, buffers):
         quantization["Min"], quantization["Max"] = (
             _vector(builder, v, "<f4") for v in tensor.calibrated_range
         )
-    return _table(
+    return table(
         builder,
         "Tensor",
         Name=builder.CreateString(tensor.name),
@@ -120,26 +120,26 @@ def _tensor(builder, tensor, buffers):
         ShapeSignature=tensor.shape_signature and _vector(builder, tensor.shape_signature, "<i4"),
         Type=getattr(tflite.TensorType, tensor.dtype.upper()),
         Buffer=0 if tensor.data is None else len(buffers) - 1,
-        Quantization=_table(builder, "QuantizationParameters", **quantization) if quantization else None,
+        Quantization=table(builder, "QuantizationParameters", **quantization) if quantization else None,
     )
 
 
 def _operator(builder, operator, codes):
     options = OPTIONS.get(operator.name)
-    return _table(
+    return table(
         builder,
         "Operator",
         OpcodeIndex=codes.index((operator.name, operator.version)),
         Inputs=_vector(builder, operator.inputs, "<i4"),
         Outputs=_vector(builder, operator.outputs, "<i4"),
         BuiltinOptionsType=options and getattr(tflite.BuiltinOptions, options),
-        BuiltinOptions=options and _table(builder, options, **operator.options),
+        BuiltinOptions=options and table(builder, options, **operator.options),
     )
 
 
 def _operator_code(builder, name, version):
     code = getattr(tflite.BuiltinOperator, name, tflite.BuiltinOperator.CUSTOM)
-    return _table(
+    return table(
         builder,
         "OperatorCode",
         DeprecatedBuiltinCode=min(code, tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES),
@@ -149,19 +149,19 @@ def _operator_code(builder, name, version):
     )
 
 
-def _table(builder, table, **fields):
-    getattr(tflite, f"{table}Start")(builder)
+def table(builder, kind, **fields):
+    getattr(tflite, f"{kind}Start")(builder)
     for name, value in fields.items():
         if value is not None:
-            getattr(tflite, f"{table}Add{name}")(builder, value)
-    return getattr(tflite, f"{table}End")(builder)
+            getattr(tflite, f"{kind}Add{name}")(builder, value)
+    return getattr(tflite, f"{kind}End")(builder)
 
 
 def _vector(builder, values, dtype):
     return builder.CreateNumpyVector(np.array(values, dtype, ndmin=1))
 
 
-def _tables(builder, offsets):
+def tables(builder, offsets):
     builder.StartVector(4, len(offsets), 4)
     for offset in reversed(offsets):
         builder.PrependUOffsetTRelative(offset)

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from quantkit.errors import FileFormatError, InvalidTypeError, check_choice
-from quantkit.models.model import Model, TensorInfo
+from quantkit.models.model import Model, Operator, TensorInfo
+from quantkit.models.problems import Problem, find_problems, operator_plan
 
-__all__ = ["Model", "TensorInfo", "read_model"]
+__all__ = ["Model", "Operator", "Problem", "TensorInfo", "find_problems", "operator_plan", "read_model"]
 
 Contents: TypeAlias = bytes | mmap.mmap
 
@@ -21,14 +22,25 @@ Contents: TypeAlias = bytes | mmap.mmap
 class _Format(NamedTuple):
     description: str
     suffixes: tuple[str, ...]
-    #: A pattern that the start of every such file matches. The others are known by their suffix.
+    #: A pattern for the start of such a file.
     signature: bytes | None = None
+    #: Whether every such file matches it. If not, the suffix is enough.
+    always_signed: bool = False
 
 
-# Each is read by `read(contents)` in the module of that name.
+# Each is read by `read(contents, folder)` in the module of that name; companion files lie in `folder`.
 _FORMATS = {
-    "nb": _Format("a compiled Vivante network", (".nb", ".nbg"), rb"VPMN"),
-    "tflite": _Format("a TFLite model", (".tflite", ".lite"), rb"....TFL3"),
+    "nb": _Format("a compiled Vivante network", (".nb", ".nbg"), rb"VPMN", always_signed=True),
+    "tflite": _Format("a TFLite model", (".tflite", ".lite"), rb"....TFL3", always_signed=True),
+    "onnx": _Format(
+        "an ONNX model", (".onnx",), rb"\x08[\x03-\x20][\x12\x3a]"
+    ),  # IR version; producer or graph
+    "nbg_meta": _Format("Acuity's nbg_meta.json", (".json",), rb'\s*\{\s*"Inputs"'),
+    "quantize": _Format(
+        "Acuity's .quantize file",
+        (".quantize", ".quantilize", ".yaml", ".yml"),
+        rb"([^\0]*\n)?quantize_parameters:",
+    ),
 }
 
 # What turns up under a model's name by mistake.
@@ -40,9 +52,10 @@ _FOREIGN_SIGNATURES = {
     rb"\x1f\x8b": "compressed with gzip",
     rb"\x89HDF": "an HDF5 file",
     rb"\x93NUMPY": "a NumPy array",
+    rb"RKNN": "a Rockchip model",
     rb"\x7fELF": "a program or shared library",
 }
-_HEAD_SIZE = 256
+_HEAD_SIZE = 4096
 
 
 def read_model(path: str | os.PathLike[str], *, format: str | None = None) -> Model:
@@ -63,7 +76,7 @@ def read_model(path: str | os.PathLike[str], *, format: str | None = None) -> Mo
             # Mapped, because the weights are most of a model and are never looked at.
             mapped = path.is_file()
             contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else head + file.read()
-        model: Model = import_module(f"{__name__}.{format}").read(contents)
+        model: Model = import_module(f"{__name__}.{format}").read(contents, path.parent)
     except FileFormatError as error:
         raise FileFormatError(f"{path}: {error}") from None
     return model if model.name else replace(model, name=path.stem)
@@ -84,7 +97,7 @@ def _identify(head: bytes, suffix: str, wanted: str | None) -> str:
         raise FileFormatError(
             f"not a model that quantkit reads ({suffixes})" + (f": it is {actual}" * bool(actual))
         )
-    if actual is None and _FORMATS[claimed].signature is None:
+    if actual is None and not _FORMATS[claimed].always_signed:
         return claimed
     cause = f"it is {actual}" if actual else f"it starts with {head[:8]!r}"
     raise FileFormatError(f"not {_FORMATS[claimed].description}: {cause}")

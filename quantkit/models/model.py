@@ -1,14 +1,29 @@
-"""What every reader returns: a `Model` and its `TensorInfo`s."""
+"""What every reader returns: a `Model`, with its `TensorInfo`s and `Operator`s."""
 
 from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
+from quantkit.encodings import FLOAT_TYPES, Affine, Encoding, FixedPoint, Plain
 from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitError
+
+MAX_RANK = 64  # NumPy's limit
+
+# The reasons for missing parameters that are the model's fault, and not a limit of its format.
+NO_SCALE, NO_ZERO_POINT, NO_POSITION = (
+    f"the file stores no {what} for it" for what in ("scale", "zero point", "position")
+)
+
+
+def element_count(shape: Sequence[int] | None) -> int:
+    """The number of elements: 1 for a scalar, and an error if the shape is not fixed."""
+    if shape is None or min(shape, default=0) < 0:
+        raise InvalidValueError(f"the shape {shape} is not fixed, so it has no element count")
+    return math.prod(int(size) for size in shape)
 
 
 @dataclass(frozen=True)
@@ -34,13 +49,15 @@ class TensorInfo:
     constant: bool = False
     #: Why a quantized tensor has no parameters here, as the end of a sentence.
     missing_parameters: str | None = None
+    #: TFLite: `shape` with -1 for each size that a program may change, where there is one.
+    shape_signature: tuple[int, ...] | None = None
+    #: ONNX: the float type of an input or output that the model itself converts to or from these codes.
+    float_dtype: str | None = None
 
     @property
     def size(self) -> int:
         """The number of elements: 1 for a scalar, and an error if the shape is not fixed."""
-        if self.shape is None or min(self.shape, default=0) < 0:
-            raise InvalidValueError(f"tensor {self.name!r} has no fixed shape, so no element count")
-        return math.prod(self.shape)
+        return element_count(self.shape)
 
     @property
     def encoding(self) -> Encoding:
@@ -55,12 +72,50 @@ class TensorInfo:
             raise InvalidValueError(self.missing_parameters)
         if self.position is not None:
             return FixedPoint(self.dtype, self.position)
-        if self.scale is None:
+        if self.scale is None or self.dtype in FLOAT_TYPES:  # runtimes ignore a float tensor's scale
             return Plain(self.dtype)
         encoding = Affine(self.dtype, self.scale, self.zero_point or 0, self.axis)
         if self.shape is not None and min(self.shape, default=0) >= 0:
             encoding.parameters(self.shape)  # refuses scales that do not fit their axis
         return encoding
+
+
+def with_affine(
+    tensor: TensorInfo, scales: Sequence[float], zero_points: Sequence[int], axis: int | None
+) -> TensorInfo:
+    """`tensor` with these stored parameters. One pair is for the whole tensor, whatever the axis."""
+    if not (scales and zero_points):
+        return without_parameters(tensor, NO_ZERO_POINT if scales else NO_SCALE)
+    tensor = replace(tensor, quantization="affine")
+    if len(scales) == len(zero_points) == 1:
+        return replace(tensor, scale=scales[0], zero_point=zero_points[0])
+    repeats = len(scales) if len(zero_points) == 1 else 1
+    return replace(tensor, scale=tuple(scales), zero_point=tuple(zero_points) * repeats, axis=axis)
+
+
+def without_parameters(tensor: TensorInfo, reason: str) -> TensorInfo:
+    """`tensor` as one that is quantized, with parameters that cannot be given."""
+    return replace(tensor, quantization="affine", missing_parameters=reason)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One node of a TFLite graph. An optional input that is left out is None."""
+
+    index: int
+    name: str
+    version: int
+    inputs: tuple[TensorInfo | None, ...]
+    outputs: tuple[TensorInfo | None, ...]
+    subgraph: int = 0
+    #: Whether `name` is that of a custom operator, which may equal a builtin's.
+    custom: bool = False
+    #: The fused activation of an ADD, SUB or MUL.
+    activation: str | None = None
+
+    def __str__(self) -> str:
+        where = f" of subgraph {self.subgraph}" if self.subgraph else ""
+        return f"operator {self.index}{where} ({self.name})"
 
 
 @dataclass(frozen=True)
@@ -76,6 +131,8 @@ class Model:
     version: int | None = None
     #: The id of the NPU that a compiled network was built for.
     target: int | None = None
+    #: The nodes of a TFLite model, in the order that they run. The other formats list none.
+    operators: tuple[Operator, ...] = field(default=(), repr=False)
 
     def find(self, selector: str) -> TensorInfo:
         """The tensor with this name, or the one at `input:N` or `output:N`, counting from 0."""

@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from quantkit.errors import FileFormatError
-from quantkit.models.model import Model, TensorInfo
+from quantkit.models.model import Model, TensorInfo, without_parameters
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from quantkit.models import Contents
 
 # These numberings are the file's own; OpenVX's enums differ.
@@ -46,7 +48,7 @@ class _EntryLayout(NamedTuple):
         return f"<I{self.max_rank}I3I{8 if self.position_shares_scale else 12}s{self.name_size}s"
 
 
-def read(data: Contents) -> Model:
+def read(data: Contents, folder: Path) -> Model:
     version, target = _unpack("<II", data, 4)
     if version >> 16 not in (1, 2):
         raise FileFormatError(f"format version 0x{version:08X} is unknown; major versions 1 and 2 are read")
@@ -150,7 +152,7 @@ def _read_entry(data: Contents, offset: int, layout: _EntryLayout, place: str) -
             return replace(tensor, quantization="affine", scale=scale, zero_point=zero_point)
         case "per_channel":
             reason = "it is quantized per channel, and a compiled network does not record those scales"
-            return replace(tensor, quantization="affine", missing_parameters=reason)
+            return without_parameters(tensor, reason)
     return tensor
 
 

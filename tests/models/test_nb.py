@@ -14,15 +14,6 @@ INPUTS = [
 OUTPUTS = [{"name": "scores", "shape": (1, 10), "dtype": "float16"}]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(contents, name="net.nb", **options):
-        (tmp_path / name).write_bytes(contents)
-        return qk.read_model(tmp_path / name, **options)
-
-    return read
-
-
 @pytest.mark.parametrize("version", VERSIONS, ids=hex)
 def test_every_layout(read, version):
     model = read(nb_file(INPUTS, OUTPUTS, version=version, target=0x1000003B, name="demo"))
