@@ -1,0 +1,217 @@
+"""Faults that leave the right values in the wrong places."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from quantkit.analysis.diagnosis.case import Case, Hypothesis, commonest
+from quantkit.analysis.pair import Side
+
+Shape = tuple[int, ...]
+
+MAX_OFFSET = 4096
+_MAX_RANK = 5  # axes longer than 1
+_MAX_GUESSED_BATCH = 8
+_MAX_GUESSED_CHANNELS = 4
+# Thousands of candidates are tried on a few telling elements, and only the best on the whole sample.
+_PROBES = 32
+_FINALISTS = 4
+_KNOWN_MOVES = {(0, 3, 1, 2): "NHWC to NCHW", (0, 2, 3, 1): "NCHW to NHWC"}
+
+
+class Move(NamedTuple):
+    """actual is `expected.reshape(shape)`, with red and blue swapped along `channels`, then transposed."""
+
+    shape: Shape
+    permutation: Shape
+    channels: int | None = None
+    guessed: bool = False
+
+    @property
+    def result(self) -> Shape:
+        return tuple(self.shape[axis] for axis in self.permutation)
+
+    def sources(self, indices: np.ndarray) -> np.ndarray:
+        """The index in expected of each of these elements of actual."""
+        moved = np.unravel_index(indices, self.result)
+        coordinates = [moved[self.permutation.index(axis)] for axis in range(len(self.shape))]
+        if self.channels is not None:
+            coordinates[self.channels] = np.array([2, 1, 0, 3])[coordinates[self.channels]]
+        return np.ravel_multi_index(coordinates, self.shape)
+
+
+def channel_order(case: Case) -> Iterator[Hypothesis]:
+    """RGB against BGR, with or without alpha."""
+    count = case.pair.count
+    guesses = [shape for c in (3, 4) if count % c == 0 for shape in ((count // c, c), (c, count // c))]
+    guesses += [(n, 3, count // n // 3) for n in range(2, _MAX_GUESSED_BATCH + 1) if count % (3 * n) == 0]
+    for shape in (*_known_shapes(case), *guesses):
+        for axis in _colour_axes(shape):
+            move = Move(shape, tuple(range(len(shape))), axis, shape not in _known_shapes(case))
+            yield Hypothesis(
+                "channel-order",
+                case.actual,
+                partial(_move_residual, case, move),
+                f"channels 0 and 2 are swapped, RGB against BGR, along axis {axis} of {_name_shape(move)}",
+                "swap red and blue on one side; OpenCV reads images as BGR, and most models want RGB",
+                {"shape": list(shape), "axis": axis},
+                bits=4 if move.guessed else 1,
+                freedom=2,
+            )
+
+
+def layout(case: Case) -> Iterator[Hypothesis]:
+    """The axes are in another order. Without a shape, the usual ways to split the length are tried."""
+    probes = _probes(case, case.actual)
+    for moves, extra_bits in ((_transpositions(case), 0), (_guessed_transpositions(case.pair.count), 2)):
+        if not moves:
+            continue
+        found = case.at(case.expected, _all_sources(moves, probes))
+        errors = np.abs(found - case.at(case.actual, probes)).sum(axis=1)
+        finalists = [moves[index] for index in np.argsort(errors, kind="stable")[:_FINALISTS]]
+        # A reader that gives the other layout often gives the other channel order too.
+        finalists += [
+            move._replace(channels=axis)
+            for move in moves
+            if move.permutation in _KNOWN_MOVES or len(move.shape) == 2
+            for axis in _colour_axes(move.shape)
+        ]
+        for move in finalists:
+            bits = math.log2(len(moves)) + extra_bits + (0 if move.channels is None else 2)
+            yield _layout_hypothesis(case, move, bits)
+
+
+def _layout_hypothesis(case: Case, move: Move, bits: float) -> Hypothesis:
+    detail = f"actual is expected, of {_name_shape(move)}, transposed by {move.permutation}"
+    if move.permutation in _KNOWN_MOVES:
+        detail += f": {_KNOWN_MOVES[move.permutation]}"
+    elif move.guessed and len(move.shape) == 2:
+        channels_last = move.shape[1] <= move.shape[0]
+        detail += f", as in {'NHWC to NCHW, (0, 3, 1, 2)' if channels_last else 'NCHW to NHWC, (0, 2, 3, 1)'}"
+    back = tuple(np.argsort(move.permutation).tolist())
+    fix = f"transpose one side: actual.reshape{move.result}.transpose{back} gives expected"
+    if move.channels is not None:
+        detail += "; red and blue are swapped as well"
+        fix += f" once channels 0 and 2 of axis {move.channels} are swapped"
+    fitted = {"shape": list(move.shape), "permutation": list(move.permutation)}
+    return Hypothesis(
+        "layout", case.actual, partial(_move_residual, case, move), detail, fix, fitted, bits, 2
+    )
+
+
+def _move_residual(case: Case, move: Move, indices: np.ndarray) -> np.ndarray:
+    return case.at(case.actual, indices) - case.at(case.expected, move.sources(indices))
+
+
+def _name_shape(move: Move) -> str:
+    return f"{'guessed ' if move.guessed else ''}shape {move.shape}"
+
+
+def _known_shapes(case: Case) -> list[Shape]:
+    return list(dict.fromkeys(side.shape for side in (case.expected, case.actual) if len(side.shape) > 1))
+
+
+def _colour_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size in (3, 4)]
+
+
+def _transpositions(case: Case) -> list[Move]:
+    """Every order of the axes. A shape may describe either side, whichever of them it came with."""
+    forward, backward = [], []
+    for shape in _known_shapes(case):
+        long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+        for order in list(permutations(long_axes))[1:] if len(long_axes) <= _MAX_RANK else []:
+            placed = dict(zip(long_axes, order, strict=True))
+            move = Move(shape, tuple(placed.get(axis, axis) for axis in range(len(shape))))
+            forward.append(move)
+            backward.append(Move(move.result, tuple(np.argsort(move.permutation).tolist())))
+    # Several moves can give the same order, and then the first is named.
+    moves = list(dict.fromkeys(forward + backward))
+    shapes = case.expected.shape, case.actual.shape
+    return sorted(moves, key=lambda m: ((m.shape, m.result) != shapes, m.permutation not in _KNOWN_MOVES))
+
+
+def _guessed_transpositions(count: int) -> list[Move]:
+    """Swaps of two axes, after a small batch or before a few channels."""
+    small = np.flatnonzero(count % np.arange(1, math.isqrt(count) + 1) == 0) + 1
+    divisors = np.union1d(small, count // small).tolist()
+
+    def planes(size: int) -> list[Shape]:
+        return [(rows, size // rows) for rows in divisors if 1 < rows < size and size % rows == 0]
+
+    moves = [Move(plane, (1, 0), guessed=True) for plane in planes(count)]
+    for few in divisors[1:]:
+        if few <= _MAX_GUESSED_BATCH:
+            moves += [Move((few, *plane), (0, 2, 1), guessed=True) for plane in planes(count // few)]
+        if few <= _MAX_GUESSED_CHANNELS:
+            moves += [Move((*plane, few), (1, 0, 2), guessed=True) for plane in planes(count // few)]
+    return moves
+
+
+def _all_sources(moves: Sequence[Move], indices: np.ndarray) -> np.ndarray:
+    """`Move.sources` of plain transpositions, one row a move."""
+    rank = max(len(move.shape) for move in moves)
+    shapes = np.array([move.shape + (1,) * (rank - len(move.shape)) for move in moves])
+    orders = np.array([move.permutation + tuple(range(len(move.shape), rank)) for move in moves])
+    strides = shapes.prod(axis=1, keepdims=True) // shapes.cumprod(axis=1)
+    sizes, strides = np.take_along_axis(shapes, orders, 1), np.take_along_axis(strides, orders, 1)
+    sources, rest = np.zeros((len(moves), indices.size), np.int64), indices
+    for axis in reversed(range(rank)):
+        rest, coordinate = np.divmod(rest, sizes[:, axis, None])
+        sources += coordinate * strides[:, axis, None]
+    return sources
+
+
+def offset(case: Case) -> Iterator[Hypothesis]:
+    """One side's data starts late, after a header."""
+
+    def residual(plain: Side, late: Side, shift: int | np.ndarray, indices: np.ndarray) -> np.ndarray:
+        moved = indices + shift
+        left = case.at(late, np.minimum(moved, late.size - 1)) - case.at(plain, indices)
+        return np.where(moved < late.size, left, np.nan)
+
+    for plain, late in case.both_ways():
+        extra = late.size - plain.size
+        # At least half of the data must be there to compare.
+        shifts = np.arange(1, min(MAX_OFFSET, late.size - (plain.size + 1) // 2) + 1)
+        candidates = {extra: 0.0} if extra > 0 else {}
+        if shifts.size:
+            errors = np.abs(residual(plain, late, shifts[:, None], _probes(case, plain)))
+            means = np.nansum(errors, axis=1) / np.count_nonzero(~np.isnan(errors), axis=1)
+            for shift in shifts[np.argsort(means, kind="stable")[:_FINALISTS]].tolist():
+                candidates.setdefault(shift, 2 + math.log2(shifts.size))
+        for shift, bits in candidates.items():
+            size = _element_size(case, late)
+            amount = f"{shift} element{'s' * (shift > 1)}" + (f" ({shift * size} bytes)" if size else "")
+            yield Hypothesis(
+                "offset",
+                plain,
+                partial(residual, plain, late, shift),
+                f"the data in {late.name} starts {amount} late, as after a header",
+                f"skip the first {amount} of {late.name}, or write it without the header",
+                {"side": late.name, "elements": shift, "bytes": shift * size if size else None},
+                bits,
+                freedom=0 if shift == extra else 2,
+            )
+
+
+def _element_size(case: Case, side: Side) -> int | None:
+    if side.is_real:
+        return None
+    dtype = case.pair.encoding.dtype if case.pair.encoding else side.given.dtype
+    return dtype.itemsize if dtype.itemsize <= 4 else None
+
+
+def _probes(case: Case, side: Side) -> np.ndarray:
+    """Indices that tell one move from another: they differ, and do not hold the commonest value."""
+    values = case.at(side, case.sample)
+    unusual = np.abs(values - commonest(values))
+    telling = np.minimum(unusual, 2) + np.minimum(np.abs(case.sampled_difference), 2)
+    shuffled = np.random.default_rng(0).permutation(values.size)
+    return case.sample[shuffled[np.argsort(-telling[shuffled], kind="stable")[:_PROBES]]]

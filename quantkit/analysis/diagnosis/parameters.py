@@ -1,0 +1,183 @@
+"""Faults in a parameter, which is fitted to the data: zero point, scale and range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from quantkit.analysis.diagnosis.case import Case, Hypothesis, nearer
+from quantkit.analysis.pair import Side
+from quantkit.encodings import FixedPoint
+
+_FIT_ROUNDS = 3
+
+
+def zero_point(case: Case) -> Iterator[Hypothesis]:
+    """Every code is moved by the same amount."""
+    x, y, _ = _unsaturated(case)
+    if x.size == 0 or not (shift := _middle(np.rint(y - x))):
+        return
+    detail = f"actual is {abs(shift) * case.step:.6g} {'above' if shift > 0 else 'below'} expected"
+    affine, fitted = case.pair.affine, {"shift": int(shift) if case.pair.in_codes else shift * case.step}
+    if affine is None or not isinstance(affine.zero_point, int):
+        fix = "use the same zero point on both sides, and subtract it once before scaling"
+    else:
+        fitted["zero_point"] = affine.zero_point + int(shift)
+        detail += (
+            f" in codes, as if quantized with zero point {fitted['zero_point']}, not {affine.zero_point}"
+        )
+        if case.actual.is_real:
+            detail += f", or dequantized with {affine.zero_point - int(shift)}"
+        fix = f"use one zero point on both sides; actual's codes need --zero-point {fitted['zero_point']}"
+    residual = partial(_line_residual, case, 1.0, shift)
+    yield Hypothesis("zero-point", case.actual, residual, detail, fix, fitted, _number_bits(shift), freedom=1)
+
+
+def scale(case: Case) -> Iterator[Hypothesis]:
+    """Every value is multiplied by the same ratio, alone or with a shift as well."""
+    _, y, x = _unsaturated(case)
+    if x.size < 3:
+        return
+    for with_shift in (False, True):
+        ratio, shift = _fit_line(x, y, with_shift)
+        reach = float(np.ptp(x) if with_shift else np.abs(x).max())
+        # Otherwise the line is no different from a simpler one.
+        if not (ratio > 0 and abs(ratio - 1) * reach >= 0.5) or (with_shift and abs(shift) < 0.5):
+            continue
+        yield Hypothesis(
+            "scale",
+            case.actual,
+            partial(_line_residual, case, ratio, shift),
+            *_describe_line(case, ratio, shift),
+            bits=_number_bits((ratio - 1) * reach) + 2 + (_number_bits(shift) + 4 if with_shift else 0),
+            freedom=2 if with_shift else 1,
+        )
+
+
+def _describe_line(case: Case, ratio: float, shift: float) -> tuple[str, str, dict[str, Any]]:
+    detail = f"actual is {ratio:.5g} times expected"
+    if shift:
+        detail += f" {'plus' if shift > 0 else 'minus'} {abs(shift) * case.step:.4g}"
+    affine, encoding = case.pair.affine, case.pair.encoding
+    fitted = {"ratio": ratio, "shift": shift * case.step}
+    if affine is None or not isinstance(affine.scale, float) or not isinstance(affine.zero_point, int):
+        return detail, "use the same scale, and the same normalisation of the input, on both sides", fitted
+
+    # Real values that fall between the codes cannot have been dequantized with this scale.
+    positions = case.unrounded(case.actual, case.sample)
+    dequantized = np.abs(positions - np.rint(positions)).max() > 0.25
+    fitted["scale"] = affine.scale * ratio if dequantized else affine.scale / ratio
+    detail += " codes" if shift else ""
+    detail += f", as if {'de' if dequantized else ''}quantized with scale {fitted['scale']:.5g}"
+    detail += f", not {affine.scale:.5g}"
+    if dequantized:
+        return detail, f"dequantize with scale {affine.scale:.7g} and zero point {affine.zero_point}", fitted
+    flags = f"--scale {fitted['scale']:.5g}"
+    position = -math.log2(fitted["scale"])
+    if shift:
+        fitted["zero_point"] = affine.zero_point + round(shift)
+        flags += f" --zero-point {fitted['zero_point']}"
+    elif isinstance(encoding, FixedPoint) and abs(position - round(position)) < 0.02:
+        fitted["position"] = round(position)
+        flags = f"--fixed-point {round(position)}"
+    return detail, f"use one scale on both sides; actual's codes need {flags}", fitted
+
+
+def _unsaturated(case: Case) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Expected, actual and unrounded expected, less the zero point, where neither side is at a limit."""
+    e, a = case.at(case.expected, case.sample), case.unrounded(case.actual, case.sample)
+    keep = ~(np.isin(e, case.limits(case.expected)) | np.isin(np.rint(a), case.limits(case.actual)))
+    _, zero_points = case.pair.parameters_at(case.sample)
+    unrounded = case.unrounded(case.expected, case.sample)
+    return (e - zero_points)[keep], (a - zero_points)[keep], (unrounded - zero_points)[keep]
+
+
+def _fit_line(x: np.ndarray, y: np.ndarray, with_shift: bool) -> tuple[float, float]:
+    """Least squares, again without the points that lie far from the line."""
+    ratio = shift = math.nan
+    for _ in range(_FIT_ROUNDS):
+        x0, y0 = (x.mean(), y.mean()) if with_shift else (0.0, 0.0)
+        ratio = float(((x - x0) * (y - y0)).sum() / np.square(x - x0).sum())
+        shift = float(y0 - ratio * x0)
+        errors = np.abs(y - ratio * x - shift)
+        near = errors <= max(0.75, ratio / 2 + 0.25, 3 * math.sqrt(np.square(errors).mean()))
+        if near.all() or not near.any():
+            break
+        x, y = x[near], y[near]
+    return ratio, shift
+
+
+def _line_residual(case: Case, ratio: float, shift: float, indices: np.ndarray) -> np.ndarray:
+    _, zero_points = case.pair.parameters_at(indices)
+    e, a = case.at(case.expected, indices), case.at(case.actual, indices)
+
+    def left(source: np.ndarray) -> np.ndarray:
+        return a - np.clip((source - zero_points) * ratio + zero_points + shift, *case.limits(case.actual))
+
+    residual = left(e)
+    if case.expected.is_real:
+        return nearer(residual, left(case.unrounded(case.expected, indices)))
+    # A saturated code could stand for any value further out.
+    low, high = case.limits(case.expected)
+    return np.where(((e == low) & (residual < -0.5)) | ((e == high) & (residual > 0.5)), np.nan, residual)
+
+
+def saturation(case: Case) -> Iterator[Hypothesis]:
+    """One side is limited to a narrower range."""
+
+    def residual(source: Side, victim: Side, low: float, high: float, indices: np.ndarray) -> np.ndarray:
+        return case.at(victim, indices) - np.clip(case.at(source, indices), low, high)
+
+    for source, victim in case.both_ways():
+        free, held = case.at(source, case.sample), case.at(victim, case.sample)
+        low, high = -_ceiling(-free, -held), _ceiling(free, held)
+        limits = {name: limit for name, limit in (("low", low), ("high", high)) if math.isfinite(limit)}
+        if not limits or low >= high:
+            continue
+        ends = " and ".join(
+            f"{'below' if name == 'low' else 'above'} {_describe_limit(case, limit)}"
+            for name, limit in limits.items()
+        )
+        yield Hypothesis(
+            "saturation",
+            victim,
+            partial(residual, source, victim, low, high),
+            f"{victim.name} is cut off {ends}",
+            f"find what limits {victim.name}: a fused ReLU or ReLU6, a narrower type, "
+            "or an earlier tensor whose calibrated range is too small",
+            {name: int(end) if case.pair.in_codes else end * case.step for name, end in limits.items()},
+            bits=2 * len(limits),
+            freedom=len(limits),
+        )
+
+
+def _ceiling(free: np.ndarray, held: np.ndarray) -> float:
+    """The level above which `held` does not follow `free`, or infinity."""
+    lost = np.rint(free - held)
+    cut = lost > 1 if (lost > 1).any() else lost > 0
+    if not cut.any():
+        return math.inf
+    level = _middle(held[cut])
+    # Where both sides pile up at one level, as after a ReLU, the few that leave it are noise.
+    on_level = np.abs(held - level) < 0.5
+    is_ceiling = np.mean(lost[on_level] > 0) > 0.25 and np.mean(held > level + 1.5) < 0.05
+    return level if is_ceiling else math.inf
+
+
+def _describe_limit(case: Case, limit: float) -> str:
+    affine = case.pair.affine
+    if affine and isinstance(affine.scale, float) and isinstance(affine.zero_point, int):
+        return f"code {limit:.0f} (real {(limit - affine.zero_point) * affine.scale:.4g})"
+    return f"code {limit:.0f}" if case.pair.in_codes else f"{limit * case.step:.6g}"
+
+
+def _middle(values: np.ndarray) -> float:
+    return float(np.partition(values, values.size // 2)[values.size // 2])
+
+
+def _number_bits(number: float) -> float:
+    return 2 + math.log2(1 + abs(number))

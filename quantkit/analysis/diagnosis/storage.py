@@ -1,0 +1,142 @@
+"""Faults in which the right bytes are read as the wrong type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from quantkit.analysis.diagnosis.case import Case, Hypothesis, nearer
+from quantkit.analysis.pair import Side
+from quantkit.encodings import INTEGER_TYPES, code_range
+
+
+def wrapped(codes: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Whole numbers as C narrows them to an integer type."""
+    low, high = code_range(dtype)
+    return (codes - low) % (high - low + 1) + low
+
+
+def _holds(dtype: np.dtype, codes: np.ndarray) -> bool:
+    """Whether these are codes of the type, give or take one of noise."""
+    low, high = code_range(dtype)
+    return bool(low - 1 <= np.rint(codes.min()) and np.rint(codes.max()) <= high + 1)
+
+
+def _types_of(case: Case, side: Side) -> list[np.dtype]:
+    """The type of a side's codes or, where nothing declares one, the narrowest that could be it."""
+    if not case.pair.in_codes:
+        return []
+    codes = case.at(side, case.sample)
+    for declared in (side.given.dtype, case.pair.code_type):
+        if declared is not None and declared.name in INTEGER_TYPES and declared.itemsize < 4:
+            if _holds(declared, codes):
+                return [declared]
+    fitting = [np.dtype(name) for name in INTEGER_TYPES if _holds(np.dtype(name), codes)]
+    return [dtype for dtype in fitting if dtype.itemsize == fitting[0].itemsize]
+
+
+def signedness(case: Case) -> Iterator[Hypothesis]:
+    """int8 against uint8, and the wider pairs: the same bytes misread, or the same values stored as each."""
+    expected, actual = case.expected, case.actual
+
+    def codes(indices: np.ndarray) -> np.ndarray:
+        return np.rint(case.unrounded(actual, indices))
+
+    def misread(own: np.dtype, other: np.dtype, indices: np.ndarray) -> np.ndarray:
+        e, a = case.at(expected, indices), codes(indices)
+        return nearer(a - wrapped(e, other), wrapped(a, own) - e)
+
+    def converted(signed: np.dtype, half: int, indices: np.ndarray) -> np.ndarray:
+        return wrapped(codes(indices) - case.at(expected, indices) - half, signed)
+
+    for own in _types_of(case, expected):
+        other = np.dtype(own.name[1:] if own.kind == "u" else f"u{own.name}")
+        half = 1 << (8 * own.itemsize - 1)
+        types = {"expected_type": own.name, "actual_type": other.name}
+        if _holds(other, codes(case.sample)):
+            yield Hypothesis(
+                "signedness",
+                actual,
+                partial(misread, own, other),
+                f"the bytes agree, but they are {own} in expected and were read as {other} in actual",
+                f"read both as the type that the model declares, {own} or {other}",
+                types,
+            )
+        if _holds(other, codes(case.sample)) or _holds(own, codes(case.sample)):
+            yield Hypothesis(
+                "signedness",
+                actual,
+                partial(converted, own if own.kind == "i" else other, half),
+                f"expected is stored as {own} and actual as {other}, whose codes are {half} apart",
+                f"use one type for both: to convert, flip the top bit (XOR {half:#x}) "
+                f"and move the zero point by {half}",
+                types,
+            )
+
+
+def byte_order(case: Case) -> Iterator[Hypothesis]:
+    """Big-endian against little-endian."""
+
+    def swapped(dtype: np.dtype, side: Side, indices: np.ndarray) -> np.ndarray:
+        if dtype.kind in "iu":
+            return case.at(side, indices).astype(np.int64).astype(dtype).byteswap().astype(np.float64)
+        if not side.is_real:
+            return np.full(indices.shape, np.inf)
+        bits = side.given[indices].astype(dtype).view(f"u{dtype.itemsize}")
+        return np.clip(case.positions(bits.byteswap().view(dtype), indices), *case.limits(side))
+
+    def residual(dtype: np.dtype, indices: np.ndarray) -> np.ndarray:
+        expected, actual = case.expected, case.actual
+        return nearer(
+            swapped(dtype, actual, indices) - case.at(expected, indices),
+            swapped(dtype, expected, indices) - case.at(actual, indices),
+        )
+
+    dtypes = [side.given.dtype for side in (case.actual, case.expected)]
+    dtypes += _types_of(case, case.expected) + _types_of(case, case.actual)
+    if case.pair.encoding is not None:
+        dtypes.append(case.pair.encoding.dtype)
+    for dtype in dict.fromkeys(dtypes):
+        if dtype.itemsize > 1:
+            yield Hypothesis(
+                "byte-order",
+                case.actual,
+                partial(residual, dtype),
+                f"the {dtype.itemsize} bytes of each {dtype} are in reverse order on one side",
+                f"write little-endian elements, or swap them: numpy.fromfile(FILE, '{dtype}').byteswap()",
+                {"dtype": dtype.name},
+            )
+
+
+def int16_as_int8(case: Case) -> Iterator[Hypothesis]:
+    """nbg-benchmark's affine int16 decoder, which takes each byte of the buffer for an int8 code."""
+
+    def buffer_bytes(source: Side, victim: Side, indices: np.ndarray) -> np.ndarray:
+        words = case.at(source, indices // 2)
+        return byte_residual(np.where(indices % 2, words // 256, words), victim, indices)
+
+    def low_bytes(source: Side, victim: Side, indices: np.ndarray) -> np.ndarray:
+        return byte_residual(case.at(source, indices), victim, indices)
+
+    def byte_residual(predicted: np.ndarray, victim: Side, indices: np.ndarray) -> np.ndarray:
+        return wrapped(case.at(victim, indices) - predicted, np.dtype(np.int8))
+
+    for source, victim in case.both_ways():
+        is_16_bit = any(dtype.itemsize == 2 for dtype in _types_of(case, source))
+        if not (is_16_bit and _holds(np.dtype(np.int8), case.at(victim, case.sample))):
+            continue
+        fix = "read the buffer as int16: it has two bytes an element"
+        if victim.size in (source.size, 2 * source.size):
+            detail = f"{victim.name} is the bytes of {source.name}'s int16 buffer, each read as an int8 code"
+            yield Hypothesis(
+                "int16-as-int8",
+                victim,
+                partial(buffer_bytes, source, victim),
+                detail + (", as nbg-benchmark reads affine int16" if victim.size == source.size else ""),
+                fix,
+            )
+        if victim.size == source.size:
+            detail = f"{victim.name} has only the low byte of each int16 code"
+            yield Hypothesis("int16-as-int8", victim, partial(low_bytes, source, victim), detail, fix, bits=1)

@@ -1,0 +1,173 @@
+"""Two tensors brought to one unit: codes where there is an encoding, and otherwise their own values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from quantkit.arrays import as_numbers, as_reals
+from quantkit.convert import count_losses, dequantize, quantize
+from quantkit.encodings import FLOAT_TYPES, Affine, Encoding, Plain, code_range
+from quantkit.errors import InvalidValueError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_EXACT_IN_FLOAT64 = 2**53
+
+
+@dataclass(frozen=True)
+class Side:
+    """One tensor, flat: as it was `given`, and in the unit in which it is `compared`."""
+
+    name: str
+    shape: tuple[int, ...]
+    given: np.ndarray
+    compared: np.ndarray
+    nans: int
+    #: How many real values lay beyond the encoding's range.
+    clipped: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.given.size
+
+    @property
+    def is_real(self) -> bool:
+        return self.given.dtype.kind not in "iu"
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The sides may differ in length. `shape` is the one in which coordinates are reported."""
+
+    expected: Side
+    actual: Side
+    shape: tuple[int, ...]
+    encoding: Encoding | None
+    #: The encoding's scale and zero point, if it has any.
+    affine: Affine | None
+    runtime: str
+
+    @property
+    def count(self) -> int:
+        """How many elements both sides have."""
+        return min(self.expected.size, self.actual.size)
+
+    @property
+    def in_codes(self) -> bool:
+        return self.affine is not None or not (self.expected.is_real or self.actual.is_real)
+
+    @property
+    def code_type(self) -> np.dtype | None:
+        """The integer type of the codes, if the encoding or the expected array tells it."""
+        dtype = self.encoding.dtype if self.encoding else self.expected.given.dtype
+        return dtype if self.in_codes and dtype.kind in "iu" and dtype.itemsize <= 4 else None
+
+    def parameters_at(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scale and zero point of the elements at these flat indices; 1 and 0 without an encoding."""
+        if self.affine is None:
+            return np.array(1.0), np.array(0.0)
+        scales, zero_points = np.array(self.affine.scale), np.array(self.affine.zero_point, float)
+        if self.affine.axis is None:
+            return scales, zero_points
+        channels = np.unravel_index(indices, self.shape)[self.affine.axis]
+        return scales[channels], zero_points[channels]
+
+    def real_values(self, side: Side) -> np.ndarray:
+        """What the compared values stand for."""
+        if self.affine is None:
+            return side.compared
+        scales, zero_points = self.affine.parameters(self.shape)
+        codes = side.compared if self.affine.axis is None else side.compared.reshape(self.shape)
+        return ((codes - zero_points.astype(np.float32)) * scales).reshape(-1)
+
+
+def make_pair(expected: ArrayLike, actual: ArrayLike, encoding: Encoding | None, runtime: str) -> Pair:
+    """Integer elements are codes and float elements are real values."""
+    sides = _side("expected", expected), _side("actual", actual)
+    follows_actual = len(sides[0].shape) < 2 <= len(sides[1].shape) and sides[1].size <= sides[0].size
+    shape = sides[1].shape if follows_actual else sides[0].shape
+    affine = None if encoding is None or isinstance(encoding, Plain) else encoding.as_affine()
+    if affine is not None and affine.axis is not None and sides[0].size != sides[1].size:
+        raise unequal_lengths(*sides)
+
+    if affine is not None:
+        sides = _in_codes(sides, affine, runtime, shape)
+    elif encoding is not None and encoding.dtype.name in FLOAT_TYPES:
+        sides = _rounded_to(sides[0], encoding, runtime), _rounded_to(sides[1], encoding, runtime)
+    elif any(side.is_real and side.given.itemsize <= 4 for side in sides):
+        # A float64 reference would otherwise differ from every float32 that was made from it.
+        single = Plain("float32")
+        sides = _rounded_to(sides[0], single, runtime), _rounded_to(sides[1], single, runtime)
+    return Pair(*sides, shape, encoding, affine, runtime)
+
+
+def unequal_lengths(expected: Side, actual: Side, remark: str = "") -> InvalidValueError:
+    return InvalidValueError(
+        f"the lengths differ: expected has {expected.size} elements and actual has {actual.size}"
+        f"{remark}; check the type and shape of each"
+    )
+
+
+def _side(name: str, values: ArrayLike) -> Side:
+    array = as_numbers(values)
+    if array.size == 0:
+        raise InvalidValueError(f"{name} is empty, so there is nothing to compare")
+    dtype = np.dtype(np.uint8) if array.dtype.kind == "b" else array.dtype
+    flat = np.asarray(array, dtype if dtype.isnative else dtype.newbyteorder(), order="C").reshape(-1)
+    if dtype.kind in "iu" and dtype.itemsize == 8:
+        largest = max(int(flat.max()), -int(flat.min()))
+        if largest > _EXACT_IN_FLOAT64:
+            raise InvalidValueError(f"{name} holds an integer of size {largest}, and the limit is 2^53")
+    nans = 0 if dtype.kind in "iu" else int(np.count_nonzero(np.isnan(flat)))
+    return Side(name, array.shape, flat, flat, nans)
+
+
+def _rounded_to(side: Side, encoding: Encoding, runtime: str) -> Side:
+    if not side.is_real or side.given.dtype == encoding.dtype:
+        return side
+    if encoding.dtype == np.float32:
+        return replace(side, compared=as_reals(side.given))
+    stored = quantize(side.given, encoding, runtime=runtime)
+    return replace(side, compared=dequantize(stored, encoding, runtime=runtime))
+
+
+def _in_codes(
+    sides: tuple[Side, Side], affine: Affine, runtime: str, shape: tuple[int, ...]
+) -> tuple[Side, Side]:
+    def reals(side: Side) -> np.ndarray:
+        return as_reals(side.given).reshape(-1 if affine.axis is None else shape)
+
+    def encoded(side: Side) -> Side:
+        if not side.is_real:
+            return side
+        x = reals(side)
+        codes = quantize(x, affine, runtime=runtime).reshape(-1)
+        return replace(side, compared=codes, clipped=count_losses(x, affine, runtime=runtime).saturated)
+
+    def unlimited(side: Side) -> Side:
+        x = reals(side)
+        scales, zero_points = affine.parameters(x.shape)
+        low, high = code_range(affine.dtype)
+        with np.errstate(over="ignore"):
+            codes = (np.rint(x / scales) + zero_points.astype(np.float32)).reshape(-1)
+        outside = np.flatnonzero(~((codes >= low) & (codes <= high)))
+        compared = side.compared.astype(codes.dtype if affine.dtype.itemsize < 4 else np.float64)
+        compared[outside] = codes[outside]
+        return replace(side, compared=compared)
+
+    affine.parameters(shape)  # refuses scales that do not fit their axis
+    expected, actual = encoded(sides[0]), encoded(sides[1])
+    # Two real tensors must not agree just because both saturate, or because NaN has a code.
+    if expected.clipped and actual.clipped:
+        return unlimited(expected), unlimited(actual)
+    if expected.is_real and actual.is_real and (expected.nans or actual.nans):
+        return _with_nans(expected), _with_nans(actual)
+    return expected, actual
+
+
+def _with_nans(side: Side) -> Side:
+    return replace(side, compared=np.where(np.isnan(side.given), np.nan, side.compared))

@@ -1,0 +1,231 @@
+"""The result of `compare`, as fields, text, HTML and JSON."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, field
+from html import escape
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from quantkit.analysis.diagnosis import Cause
+    from quantkit.analysis.differences import Bin
+    from quantkit.analysis.pair import Pair
+
+_TEXT_BAR = 30  # characters
+_HTML_BAR = 200  # pixels
+_LEFT = 'style="text-align:left"'
+
+
+class Element(NamedTuple):
+    """One element: its flat index, its coordinates, and each side's code or value."""
+
+    flat_index: int
+    coordinates: tuple[int, ...]
+    expected: float
+    actual: float
+
+    def __str__(self) -> str:
+        place = f" {self.coordinates}" if len(self.coordinates) > 1 else ""
+        return f"index {self.flat_index}{place}: expected {self.expected:.9g}, actual {self.actual:.9g}"
+
+
+class Summary(NamedTuple):
+    """What one side is like by itself."""
+
+    shape: tuple[int, ...]
+    holds: Literal["codes", "values"]
+    #: Codes at an end of their type's range, unless that end is the zero point.
+    at_limit: int
+    #: Real values beyond the encoding's range.
+    clipped: int
+    nan: int
+    #: The flat indices of the largest values, largest first.
+    top: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """How actual differs from expected. Differences are actual - expected, in codes if there are codes.
+
+    A NaN or infinity on one side only counts as differing and as beyond any tolerance, and is left out
+    of the sizes, the histogram, SQNR and cosine.
+    """
+
+    count: int
+    differing: int
+    beyond_tolerance: int
+    tolerance: float
+    #: None when real values are compared without an encoding.
+    max_code_error: int | None
+    #: In real units; None when codes are compared without an encoding.
+    max_error: float | None
+    first: Element | None
+    worst: Element | None
+    bias: float
+    rmse: float
+    sqnr_db: float
+    cosine: float
+    histogram: tuple[Bin, ...]
+    expected: Summary
+    actual: Summary
+    #: Best first, and empty when nothing explains the difference.
+    causes: tuple[Cause, ...]
+    _pair: Pair = field(kw_only=True)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the lengths are equal and no difference exceeds the tolerance."""
+        return self.beyond_tolerance == 0 and self.expected.size == self.actual.size
+
+    @property
+    def first_index(self) -> int | None:
+        """The flat index of the first element that differs."""
+        return None if self.first is None else self.first.flat_index
+
+    @property
+    def top_k_shared(self) -> int:
+        """How many of expected's largest values are also among actual's."""
+        return len(set(self.expected.top) & set(self.actual.top))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain data, with the keys of `quantkit diff --json`."""
+        names = "passed count differing beyond_tolerance tolerance max_code_error max_error first_index"
+        return {
+            **{name: getattr(self, name) for name in names.split()},
+            "first": self.first and self.first._asdict(),
+            "worst": self.worst and self.worst._asdict(),
+            **{name: getattr(self, name) for name in ("bias", "rmse", "sqnr_db", "cosine", "top_k_shared")},
+            "histogram": [bin._asdict() for bin in self.histogram],
+            "expected": self.expected._asdict(),
+            "actual": self.actual._asdict(),
+            "causes": [asdict(cause) for cause in self.causes],
+        }
+
+    def plot(self) -> Figure:
+        """A figure of the histogram and of where the errors lie. Needs matplotlib."""
+        from quantkit.analysis.comparison_plot import draw
+
+        return draw(self, self._pair)
+
+    def __repr__(self) -> str:
+        sections = [[self._headline()], [f"{name:<12}{text}" for name, text in self._facts()]]
+        if bars := self._bars():
+            width, digits = max(len(bar[0]) for bar in bars), max(len(str(bar[1])) for bar in bars)
+            rows = [
+                f"  {label:>{width}}  {elements:>{digits}}  {'#' * math.ceil(share * _TEXT_BAR)}".rstrip()
+                for label, elements, share in bars
+            ]
+            sections.append([self._difference_label(), *rows])
+        sections.append([f"{name:<12}{text}" for name, text in self._findings()])
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    def _repr_html_(self) -> str:
+        rows = [(name, escape(text)) for name, text in (*self._findings(), *self._facts())]
+        bars = "".join(
+            f'<tr><td>{escape(label)}</td><td>{elements}</td><td {_LEFT}><div style="background:#4878a8;'
+            f'height:0.8em;width:{math.ceil(share * _HTML_BAR)}px"></div></td></tr>'
+            for label, elements, share in self._bars()
+        )
+        if bars:
+            rows.append((self._difference_label(), f'<table style="margin:0">{bars}</table>'))
+        body = "".join(f"<tr><th {_LEFT}>{name}</th><td {_LEFT}>{html}</td></tr>" for name, html in rows)
+        return f"<div><p><strong>{escape(self._headline())}</strong></p><table>{body}</table></div>"
+
+    def _amount(self, size: float) -> str:
+        if self.max_code_error is None:
+            return f"{size:.4g}"
+        return f"{size:.10g} code{'' if size == 1 else 's'}"
+
+    def _headline(self) -> str:
+        share = f" ({100 * self.differing / self.count:.3g}%)" if self.differing else ""
+        line = f"{self.differing} of {self.count} differ{share}"
+        if self.worst:
+            line += f", worst {self._amount(abs(self.worst.actual - self.worst.expected))}"
+        if self.first:
+            line += f", first at index {self.first_index}"
+        if self.tolerance and self.differing:
+            line += f"; {self.beyond_tolerance or 'none'} beyond the tolerance of {self.tolerance:g}"
+        return line
+
+    def _difference_label(self) -> str:
+        return "actual - expected" + ("" if self.max_code_error is None else ", in codes")
+
+    def _facts(self) -> list[tuple[str, str]]:
+        expected, actual = self.expected, self.actual
+        facts = []
+        if expected.size != actual.size:
+            facts.append(("lengths", f"expected has {expected.size} elements and actual has {actual.size}"))
+        elif expected.shape != actual.shape and min(len(expected.shape), len(actual.shape)) > 1:
+            facts.append(("shapes", f"expected {expected.shape}, actual {actual.shape}; compared as stored"))
+        for name, side in (("expected", expected), ("actual", actual)):
+            if side.nan:
+                facts.append(("NaN", f"{side.nan} in {name}{self._fate_of_nan()}"))
+        if self.first:
+            facts.append(("first", str(self.first)))
+        if self.worst:
+            unit = "" if self.max_code_error is None else " codes"
+            facts += [
+                ("worst", str(self.worst)),
+                ("error", f"bias {self.bias:+.3g}, RMS {self.rmse:.3g}{unit}"),
+                ("similarity", f"SQNR {self.sqnr_db:.1f} dB, cosine {self.cosine:.6f}"),
+                (f"top {len(expected.top)}", self._ranking()),
+            ]
+        if expected.at_limit or actual.at_limit:
+            text = (
+                f"{expected.at_limit} expected and {actual.at_limit} actual codes are at their type's limit"
+            )
+            facts.append(("saturation", text))
+        for name, side in (("expected", expected), ("actual", actual)):
+            if side.clipped:
+                text = f"{side.clipped} {name} values ({100 * side.clipped / side.size:.3g}%)"
+                facts.append(("clipped", f"{text} lie beyond the encoding's range"))
+        return facts
+
+    def _fate_of_nan(self) -> str:
+        if self._pair.affine and self.expected.holds != self.actual.holds:
+            return f", compared as the code that {self._pair.runtime} gives NaN"
+        return ", left out of the statistics; a NaN agrees only with a NaN"
+
+    def _ranking(self) -> str:
+        expected, actual = list(self.expected.top), list(self.actual.top)
+        if expected == actual:
+            return f"the same indices, {expected}"
+        return f"{self.top_k_shared} shared: expected {expected}, actual {actual}"
+
+    def _bars(self) -> list[tuple[str, int, float]]:
+        """Each bin's label, count and share of the largest."""
+        if self.worst is None:
+            return []
+        largest = max(bin.elements for bin in self.histogram)
+        return [(str(bin), bin.elements, bin.elements / largest) for bin in self.histogram if bin.elements]
+
+    def _findings(self) -> list[tuple[str, str]]:
+        findings = []
+        for rank, cause in enumerate(self.causes):
+            findings += [
+                ("or" if rank else "cause", f"{cause.kind}: {cause.detail}"),
+                ("  evidence", self._evidence(cause)),
+                ("  fix", cause.fix),
+            ]
+        if self.differing and not self.causes:
+            findings.append(("cause", "none found: no known fault explains the difference"))
+            if self.max_code_error == 1 and not (self._pair.affine and self.expected.holds == "values"):
+                findings.append(
+                    ("  hint", "to test rounding, give expected as real values with the encoding")
+                )
+        return findings
+
+    def _evidence(self, cause: Cause) -> str:
+        sample = f" in a sample of {cause.examined}" if cause.examined < self.count else ""
+        left = f"{cause.remaining}, of up to {self._amount(cause.remaining_error)}"
+        return (
+            f"applying it explains {cause.explained} of {cause.differing} differences{sample}, "
+            f"and leaves {left if cause.remaining else 'none'}"
+        )
