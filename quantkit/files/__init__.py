@@ -140,6 +140,12 @@ def save(
         check_encoding(encoding)
         array = as_codes(array, encoding.dtype)
     with open_writer(
-        path, array.dtype, shape=array.shape, format=format, float_format=float_format, encoding=encoding, name=name
+        path,
+        array.dtype,
+        shape=array.shape,
+        format=format,
+        float_format=float_format,
+        encoding=encoding,
+        name=name,
     ) as writer:
         writer.write(array)

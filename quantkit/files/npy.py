@@ -35,7 +35,9 @@ class NpyReader(Reader):
         elif stored.kind in "biuf":
             self._stored, native = stored, np.dtype(stored.name)
         else:
-            held = "pickled objects, which are never loaded" if stored.hasobject else f"{stored.name} elements"
+            held = (
+                "pickled objects, which are never loaded" if stored.hasobject else f"{stored.name} elements"
+            )
             raise source.error(f"it holds {held}; save an array of real numbers")
         source.read(head.tell())
         if source.size is not None:

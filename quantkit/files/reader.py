@@ -100,7 +100,9 @@ class Reader:
         self._check_count(math.prod(shape))
         own, asked = ([size for size in sizes if size != 1] for sizes in (shape, self.shape))
         if own != asked and sorted(own) == sorted(asked):
-            self._note(f"its shape {shape} is read as {self.shape} with no element moved; --layout transposes")
+            self._note(
+                f"its shape {shape} is read as {self.shape} with no element moved; --layout transposes"
+            )
 
     def _note(self, text: str) -> None:
         warnings.warn(f"{self.name}: {text}", QuantkitWarning, stacklevel=2)
@@ -172,4 +174,6 @@ class Reader:
         except TypeError:
             raise self._source.error(f"it holds {chunk.dtype} elements, not {dtype}") from None
         except QuantkitError as error:
-            raise self._source.error(f"counting from element {start}, {error}" if start else str(error)) from None
+            raise self._source.error(
+                f"counting from element {start}, {error}" if start else str(error)
+            ) from None

@@ -15,7 +15,6 @@ from quantkit.files.names import FilePath, as_text, is_compressed
 HEAD_BYTES = 1 << 16
 MAX_SMALL_FILE = 1 << 26
 NPY_MAGIC = b"\x93NUMPY"
-_COPY_BYTES = 1 << 20
 
 
 class Source(io.RawIOBase):
@@ -24,10 +23,9 @@ class Source(io.RawIOBase):
     def __init__(self, path: FilePath, stack: ExitStack) -> None:
         self.path = as_text(path)
         self.name = "standard input" if self.path == "-" else self.path
-        self._stack = stack
+        self.cleanup = stack
         self._file: Any = sys.stdin.buffer if self.path == "-" else stack.enter_context(Path(path).open("rb"))  # noqa: SIM115
         self._stream, self._file_size = self._file, _remaining_size(self._file)
-        self._origin = None if self._file_size is None else self._file.tell()
         self._damage: tuple[type[Exception], ...] = ()
         self.size = self._file_size  # of the content, if known
         if is_compressed(path):
@@ -57,27 +55,6 @@ class Source(io.RawIOBase):
                 raise self.error(f"cannot be unpacked as gzip: {error}") from None
         self._position += count
         return count
-
-    def rewind(self) -> None:
-        """Go back to the start. Unless `keep` was called, a pipe must not be past its head."""
-        if self._position > len(self.head):
-            assert self._origin is not None
-            self._stream.seek(len(self.head) + (self._origin if self._stream is self._file else 0))
-        self._position = 0
-
-    def keep(self) -> None:
-        """Allow `rewind`. A pipe, which must still be at its start, is copied to a temporary file."""
-        if self._origin is None:
-            import shutil
-            import tempfile
-
-            copy = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            shutil.copyfileobj(self, copy, _COPY_BYTES)
-            self._file = self._stream = copy
-            self.size = self._file_size = copy.tell()
-            self._origin = 0
-            self.rewind()
-            copy.seek(len(self.head))
 
     def progress(self) -> float | None:
         """The share that has been read, from 0 to 1, if the size is known."""

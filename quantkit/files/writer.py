@@ -73,7 +73,9 @@ class Writer:
         """Add elements of the writer's type, in C order."""
         array = as_numbers(data)
         if array.dtype.name != self._given_type.name:
-            raise InvalidTypeError(f"{self._options.path} takes {self._given_type} elements, not {array.dtype}")
+            raise InvalidTypeError(
+                f"{self._options.path} takes {self._given_type} elements, not {array.dtype}"
+            )
         self._count += array.size
         for part in _slices(array):
             with np.errstate(over="ignore"):

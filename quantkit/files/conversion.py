@@ -1,0 +1,164 @@
+"""A tensor file on its way from one encoding to another, a few megabytes at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from quantkit.convert import count_losses, dequantize, quantize, requantize
+from quantkit.encodings import Affine, Encoding, Plain, code_range, resolve_axis
+from quantkit.errors import InvalidValueError, QuantkitError
+from quantkit.files.names import Shape
+from quantkit.files.reader import Reader
+
+REALS = Plain("float32")
+QUANTIZE_OR_CAST = "To quantize, give --scale and --zero-point, or --like MODEL; to truncate, give --cast."
+
+
+def is_plain_integer(encoding: Encoding) -> bool:
+    """Whether this is an integer type with no parameters."""
+    return isinstance(encoding, Plain) and encoding.dtype.kind in "iu"
+
+
+@dataclass
+class Conversion:
+    """Iterate once for the elements of `reader`, which are in the encoding `source`, in `target`.
+
+    `permutation` transposes the tensor, and the axis of a per-channel `target` is one of the result.
+    An integer `target` with no parameters takes only whole values in its range, unless `cast`.
+    Transposing holds the whole result in memory, and per-channel parameters one index of the axis
+    before theirs.
+    """
+
+    reader: Reader
+    source: Encoding
+    target: Encoding
+    runtime: str
+    rounding: str = "double"
+    permutation: tuple[int, ...] | None = None
+    cast: bool = False
+    #: How many values have been converted, and how many of them were out of range or NaN.
+    count: int = field(default=0, init=False)
+    saturated: int = field(default=0, init=False)
+    nan: int = field(default=0, init=False)
+
+    @property
+    def shape(self) -> Shape | None:
+        """The result's shape. It may be None until the last element has been read."""
+        shape = self.reader.shape
+        if shape is None or self.permutation is None:
+            return shape
+        if len(shape) != len(self.permutation):
+            raise self._error(
+                f"--layout names {len(self.permutation)} axes, but the shape is {shape}; "
+                "give --shape, or one letter an axis"
+            )
+        return tuple(shape[axis] for axis in self.permutation)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        converted = self._in_source_order()
+        if self.permutation is None:
+            yield from converted
+            return
+        whole = bytearray()  # grows with the file, so a shape that is too large allocates nothing
+        for block in converted:
+            whole += block.reshape(-1).view(np.uint8).data
+        assert self.shape is not None and self.reader.shape is not None
+        yield np.frombuffer(whole, self.target.dtype).reshape(self.reader.shape).transpose(self.permutation)
+
+    def _in_source_order(self) -> Iterator[np.ndarray]:
+        chunks = self.reader.chunks(self.source.dtype)
+        target = self.target
+        if _is_per_channel(self.source) or _is_per_channel(target):
+            if self.reader.shape is None:
+                chunks = iter(list(chunks))  # a dump's name gives the shape only once the count is known
+            assert self.reader.shape is not None and self.shape is not None
+            axes = [
+                self._channel_axis(self.source, self.reader.shape),
+                self._channel_axis(target, self.shape),
+            ]
+            if isinstance(target, Affine) and axes[1] is not None and self.permutation is not None:
+                axes[1] = self.permutation[axes[1]]
+                target = Affine(target.dtype, target.scale, target.zero_point, axes[1])
+            chunks = _whole_slices(chunks, self.reader.shape, min(axis for axis in axes if axis is not None))
+        for chunk in chunks:
+            yield self._converted(chunk, target)
+            self.count += chunk.size
+
+    def _channel_axis(self, encoding: Encoding, shape: Shape) -> int | None:
+        if not isinstance(encoding, Affine) or encoding.axis is None:
+            return None
+        try:
+            encoding.parameters(shape)
+        except QuantkitError as error:
+            raise self._error(f"{error}; check --axis and --shape") from None
+        return resolve_axis(encoding.axis, len(shape))
+
+    def _converted(self, chunk: np.ndarray, target: Encoding) -> np.ndarray:
+        source, runtime = self.source, self.runtime
+        if source == target:
+            self._count_nan(chunk)
+            return chunk
+        # Plain integers stay as they are, since float32 would cost them digits.
+        values = chunk if source == REALS or is_plain_integer(source) else self._reals(chunk)
+        if target == REALS:
+            self._count_nan(values)
+            return values.astype(np.float32, copy=False)
+        if isinstance(source, Plain) or isinstance(target, Plain):
+            result = quantize(values, target, runtime=runtime)
+        else:
+            result = requantize(chunk, source, target, runtime=runtime, rounding=self.rounding)
+
+        if is_plain_integer(target) and not self.cast:
+            self._refuse_changes(values, result)
+        elif is_plain_integer(target) and is_plain_integer(source):
+            self.saturated += int(np.count_nonzero(values != result))
+        else:
+            losses = count_losses(values, target, runtime=runtime)
+            self.saturated += losses.saturated
+            self.nan += losses.nan
+        return result
+
+    def _reals(self, chunk: np.ndarray) -> np.ndarray:
+        return dequantize(chunk, self.source, runtime=self.runtime)
+
+    def _count_nan(self, values: np.ndarray) -> None:
+        if values.dtype.kind not in "iu":
+            with np.errstate(invalid="ignore"):
+                self.nan += int(np.count_nonzero(np.isnan(values)))
+
+    def _refuse_changes(self, values: np.ndarray, result: np.ndarray) -> None:
+        changed = values != result
+        if changed.any():
+            index = int(changed.argmax())
+            low, high = code_range(result.dtype)
+            raise self._error(
+                f"{values.flat[index]!s} (at index {self.count + index}) is not a {result.dtype} value: "
+                f"those are whole, from {low} to {high}\n{QUANTIZE_OR_CAST}"
+            )
+
+    def _error(self, cause: str) -> InvalidValueError:
+        return InvalidValueError(f"{self.reader.name}: {cause}")
+
+
+def _is_per_channel(encoding: Encoding) -> bool:
+    return isinstance(encoding, Affine) and encoding.axis is not None
+
+
+def _whole_slices(chunks: Iterator[np.ndarray], shape: Shape, axis: int) -> Iterator[np.ndarray]:
+    """Flat chunks, cut again into arrays of the tensor's rank that are whole from `axis` on."""
+    period = math.prod(shape[axis:])
+    block_shape = (-1, *(1,) * (axis - 1), *shape[axis:]) if axis else shape
+    waiting: list[np.ndarray] = []
+    size = 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        size += chunk.size
+        if size >= period:
+            joined = np.concatenate(waiting)
+            size %= period
+            waiting = [joined[joined.size - size :]]
+            yield joined[: joined.size - size].reshape(block_shape)

@@ -1,0 +1,161 @@
+"""Numbers as text: real values, or integer codes. Decides here what concerns the whole file."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from quantkit.arrays import FLOAT32
+from quantkit.errors import FileFormatError
+from quantkit.files import text_forms, tokens
+from quantkit.files.names import plain_name
+from quantkit.files.reader import INT64, Reader
+from quantkit.files.text_blocks import Block, Lookahead, read_blocks
+from quantkit.files.text_forms import Commas, Line
+from quantkit.files.text_scan import Scan, Syntax, scan_block
+from quantkit.kernels import text_report as field
+from quantkit.kernels.threads import get_num_threads, run_each
+
+_VALUES_ALONE = 1 << 19  # a usual tensor is read before threads could have started
+_MOST_BLOCKS_AT_ONCE = 16
+_MOST_TITLE_LINES = 10_000
+_LINE = re.compile(rb"([^\r\n]*)(\r\n?|\n)?")
+
+
+class TextReader(Reader):
+    def _open(self) -> None:
+        self.holds_codes = True if self.format == "qtensor" else None
+        self._blocks = Lookahead(read_blocks(self._source), self._source.cleanup)
+        self._first_line, self._titles = 1, list[bytes]()
+        sample = self._skip_titles()
+        if self._titles:
+            more = f" and {len(self._titles) - 1} more" if len(self._titles) > 1 else ""
+            skipped = f"the title or header line {tokens.shown(self._titles[0].strip())}{more}"
+        if sample is None:
+            cause = (
+                f"it holds no numbers, only {skipped}" if self._titles else "it is empty: it holds no numbers"
+            )
+            raise self._source.error(cause)
+        if self._titles:
+            self._note(f"skipped {skipped}")
+        is_tsv = plain_name(self._source.path).lower().endswith(".tsv")
+        self._tabs_separate = is_tsv or text_forms.is_tab_table(sample)
+        self._commas = Commas.SEPARATE if self._options.decimal == "point" else None
+        if self._options.decimal == "comma":
+            self._commas = (
+                Commas.DECIMAL_IN_QUOTES if text_forms.separates_quoted_cells(sample) else Commas.DECIMAL
+            )
+
+    def _skip_titles(self) -> bytes | None:
+        """Move to the first line of data, and return a sample of what follows."""
+        in_title = False  # as when a header is longer than a block
+        for block in self._blocks:
+            at = block.start
+            while at < block.stop:
+                match = _LINE.match(block.data, at, block.stop)
+                assert match
+                line = bytes(block.data[at : min(match.end(1), at + tokens.MAX_TOKEN)])
+                kind = Line.BLANK if in_title else text_forms.classify(line)
+                if kind is Line.DATA or len(self._titles) == _MOST_TITLE_LINES:
+                    self._blocks.put_back([block := block._replace(start=at)])
+                    return block.sample(at)
+                if kind is Line.INDEXED_HEADER:
+                    cause = "the first column has no name, so it is an index; save without it (index=False)"
+                    raise self._source.error(cause, self._first_line)
+                if kind is Line.TITLE:
+                    self._titles.append(line)
+                in_title = (in_title or kind is Line.TITLE) and not match[2]
+                at, self._first_line = match.end(), self._first_line + bool(match[2])
+        return None
+
+    def _default_type(self) -> np.dtype[Any]:
+        return INT64 if self.holds_codes else FLOAT32
+
+    def written_as_integers(self) -> bool:
+        scans = self._scans(Lookahead(self._blocks.ahead(), self._source.cleanup), FLOAT32)
+        return not any(scan.report[field.NOT_INTEGERS] for scan, _ in scans)
+
+    def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        codes = dtype.kind in "iu"
+        if self.holds_codes and not codes:
+            raise self._source.error(
+                f"its name says that it holds codes, not {dtype}; give their integer type, or --in-format text"
+            )
+        has_warned = False
+        for scan, line in self._scans(self._blocks, dtype if codes else FLOAT32):
+            if (at := scan.report[field.SHORT_ROW_AT]) >= 0 and not has_warned:
+                has_warned, line = True, line + scan.block.lines_before(at)
+                self._note(f"line {line} or the row above ends in a separator and may lack its last value")
+            with np.errstate(over="ignore"):
+                values = scan.values.astype(dtype, copy=False)
+            yield values
+
+    def _scans(self, blocks: Lookahead, dtype: np.dtype[Any]) -> Iterator[tuple[Scan, int]]:
+        """Each block's scan, and the number of its first line."""
+        syntax = Syntax(dtype, self._commas, self._tabs_separate)
+        line, count = self._first_line, 0
+        depth = sum(title.rstrip().endswith(b"[") for title in self._titles)
+        at_once = 1
+        while batch := list(islice(blocks, at_once)):
+            for index, scan in enumerate(run_each(partial(scan_block, syntax), batch)):
+                if syntax.commas is None and scan.report[field.COMMA_AT] >= 0:
+                    blocks.put_back(batch[index:])
+                    syntax = syntax._replace(commas=self._settle_commas(scan, line, count, blocks, syntax))
+                    break
+                if scan.fault:
+                    raise self._error_at(scan.block, line, *scan.fault)
+                yield scan, line
+                line, count = line + scan.report[field.LINES], count + scan.values.size
+                depth += scan.report[field.DEPTH]
+            at_once = min(get_num_threads(), _MOST_BLOCKS_AT_ONCE) if count > _VALUES_ALONE else 1
+        if depth > 0:
+            raise self._source.error("a '[' is never closed, so the list is cut short; save it again")
+        if depth < 0:
+            raise self._source.error("a ']' closes no '['; the list must start on its own line, with no name")
+        if not count:
+            raise self._source.error("it is empty: it holds no numbers")
+
+    def _error_at(self, block: Block, first_line: int, at: int, cause: str) -> FileFormatError:
+        return self._source.error(cause, first_line + block.lines_before(at))
+
+    def _settle_commas(self, scan: Scan, line: int, count: int, blocks: Lookahead, syntax: Syntax) -> Commas:
+        """What commas between digits mean, from the first of them. `count` values came before `scan`."""
+        at = scan.report[field.COMMA_AT]
+        sample = scan.block.sample(at)
+        commas: Commas | None = text_forms.judge_commas(sample)
+        if commas is Commas.EITHER:
+            has_two_columns = bool(self._titles) and text_forms.names_two_columns(self._titles[-1])
+            # No one writes a code as 000000, as in 12,000000.
+            are_codes = syntax.dtype.kind in "iu" and not re.search(rb",0\d", sample)
+            commas = (
+                Commas.SEPARATE if has_two_columns or are_codes else self._try_both(count, blocks, syntax)
+            )
+        if commas is None or commas is Commas.THOUSANDS:
+            example = re.search(rb"[-+\d.]*\d,[\d.,]*\d", sample)
+            shown = tokens.shown(example[0] if example else sample)
+            cause = f"{shown} may be one value or two; give --decimal comma or --decimal point"
+            if commas:
+                cause = f"{shown} may have a thousands separator; save without them, or give --decimal comma"
+            raise self._error_at(scan.block, line, at, cause)
+        return commas
+
+    def _try_both(self, count: int, blocks: Lookahead, syntax: Syntax) -> Commas | None:
+        """The reading that a later line or the shape calls for."""
+        counts = {Commas.DECIMAL: count, Commas.SEPARATE: count}
+        for block in blocks.ahead():
+            for commas in counts:
+                scan = scan_block(syntax._replace(dtype=FLOAT32, commas=commas), block)
+                if scan.fault:
+                    is_list = text_forms.judge_commas(scan.block.sample(scan.fault[0])) is Commas.SEPARATE
+                    # What is no number under either reading is reported as such.
+                    is_broken = scan_block(
+                        syntax._replace(dtype=FLOAT32, commas=Commas.SEPARATE), block
+                    ).fault
+                    return Commas.SEPARATE if is_list or is_broken else None
+                counts[commas] += scan.values.size
+        needed = None if self.shape is None else math.prod(self.shape)
+        return next((commas for commas, total in counts.items() if total == needed), None)

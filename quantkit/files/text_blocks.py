@@ -1,0 +1,135 @@
+"""Text as UTF-8 blocks that end between values, so that each can be scanned on its own."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import IO, NamedTuple
+
+from quantkit.files.source import Source, is_plain, text_stream
+from quantkit.files.tokens import MAX_TOKEN
+from quantkit.kernels.text_report import PADDING
+
+BLOCK_BYTES = 1 << 20
+_SAMPLE_BYTES = 1 << 14
+_HELD_IN_MEMORY = 32
+_BLANKS = b" " * PADDING
+# Where a line that is longer than a block may be cut: before a value, and after a comma only at need.
+_CUTS = (rb"(?s).*[\s;](?=[^\s,;\])}])", rb"(?s).*,(?=[^\s,;\])}])")
+
+
+class Block(NamedTuple):
+    """The text is `data[start:stop]`, with padding on both sides."""
+
+    data: bytearray
+    start: int
+    stop: int
+
+    @classmethod
+    def of(cls, text: bytes) -> "Block":
+        return cls(bytearray(_BLANKS + text + _BLANKS), PADDING, PADDING + len(text))
+
+    def text(self) -> bytes:
+        return bytes(self.data[self.start : self.stop])
+
+    def lines_before(self, at: int) -> int:
+        return count_lines(self.data[self.start : at])
+
+    def sample(self, at: int) -> bytes:
+        """Some text from the start of the line that holds `at`."""
+        data, earliest = self.data, max(self.start, at - _SAMPLE_BYTES)
+        start = max(earliest, data.rfind(b"\n", earliest, at) + 1, data.rfind(b"\r", earliest, at) + 1)
+        if at + _SAMPLE_BYTES >= self.stop:
+            return bytes(data[start : self.stop])
+        return bytes(data[start : at + _SAMPLE_BYTES]).rstrip(b"+-eE,")  # what a cut leaves of an exponent
+
+
+class Lookahead(Iterator[Block]):
+    """Blocks that can be looked at before they are taken, even from a pipe. Most of them wait on disk."""
+
+    def __init__(self, blocks: Iterator[Block], cleanup: ExitStack) -> None:
+        self._fresh, self._cleanup = blocks, cleanup
+        self._held: deque[Block | tuple[int, int]] = deque()
+        self._overflow: IO[bytes] | None = None
+
+    def __next__(self) -> Block:
+        return self._recall(self._held.popleft()) if self._held else next(self._fresh)
+
+    def put_back(self, blocks: Sequence[Block]) -> None:
+        self._held.extendleft(reversed(blocks))
+
+    def ahead(self) -> Iterator[Block]:
+        yield from map(self._recall, list(self._held))
+        for block in self._fresh:
+            self._held.append(block if len(self._held) < _HELD_IN_MEMORY else self._store(block))
+            yield block
+
+    def _store(self, block: Block) -> tuple[int, int]:
+        import tempfile
+
+        self._overflow = self._overflow or self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        return self._overflow.seek(0, os.SEEK_END), self._overflow.write(block.text())
+
+    def _recall(self, entry: Block | tuple[int, int]) -> Block:
+        if isinstance(entry, Block):
+            return entry
+        assert self._overflow
+        self._overflow.seek(entry[0])
+        return Block.of(self._overflow.read(entry[1]))
+
+
+def count_lines(text: bytes | bytearray) -> int:
+    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+
+
+def utf8_reader(source: Source) -> Callable[[memoryview], int]:
+    """A function that puts the next part of the text into a buffer, and returns 0 at the end."""
+    if is_plain(source.head):
+        return source.readinto
+    stream = text_stream(source)
+
+    def transcode(buffer: memoryview) -> int:
+        encoded = stream.read(len(buffer) // 4).encode(errors="replace")
+        buffer[: len(encoded)] = encoded
+        return len(encoded)
+
+    return transcode
+
+
+def read_blocks(source: Source) -> Iterator[Block]:
+    read, rest = utf8_reader(source), b""
+    while True:
+        end = PADDING + len(rest)
+        data = bytearray(end + min(BLOCK_BYTES, 4 * (source.size or BLOCK_BYTES)) + PADDING)
+        data[:end] = _BLANKS + rest
+        count = read(memoryview(data)[end:-PADDING])
+        stop, rest = _cut(data, end + count) if count else (end, b"")
+        data[stop : stop + PADDING] = _BLANKS
+        if stop > PADDING:
+            yield Block(data, PADDING, stop)
+        if not count:
+            return
+
+
+def _cut(data: bytearray, end: int) -> tuple[int, bytes]:
+    """Where this block stops, and what the next one starts with."""
+    # A last CR may be half of a CRLF.
+    stop = data.rfind(b"\n", PADDING, end) + 1 or data.rfind(b"\r", PADDING, end - 1) + 1
+    if not stop:
+        if end - PADDING < 4 * MAX_TOKEN:
+            stop = PADDING
+        elif (comment := data.find(b"#", PADDING, end)) >= 0:
+            return comment, bytes(data[comment : min(comment + 16, end - 1)] + data[end - 1 : end])
+        else:
+            stop = _cut_in_line(data, end)
+    return stop, bytes(data[stop:end])
+
+
+def _cut_in_line(data: bytearray, end: int) -> int:
+    for pattern in _CUTS:
+        if match := re.compile(pattern).match(data, end - 2 * MAX_TOKEN, end):
+            in_quotes = data.find(b'"', PADDING, end) >= 0 and data.count(b'"', PADDING, match.end()) % 2
+            quote = data.rfind(b'"', end - 3 * MAX_TOKEN, match.end()) if in_quotes else -1
+            return quote if quote >= 0 else match.end()
+    return end - data.endswith(b"\r", 0, end)  # in blanks, or in a token that will be refused as too long

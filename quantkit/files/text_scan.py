@@ -1,0 +1,98 @@
+"""One block of text through the scanner, and the tokens that it leaves through the exact slow path."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quantkit.arrays import FLOAT32
+from quantkit.encodings import code_range
+from quantkit.files import text_forms, tokens
+from quantkit.files.reader import INT64
+from quantkit.files.text_blocks import Block
+from quantkit.files.text_forms import Commas
+from quantkit.kernels import text_report as field
+from quantkit.kernels.cache import load_kernel
+
+
+class Scan(NamedTuple):
+    block: Block
+    values: np.ndarray
+    report: list[int]
+    fault: tuple[int, str] | None  # the position and the cause
+
+
+class Syntax(NamedTuple):
+    dtype: np.dtype[Any]
+    commas: Commas | None  # None until one has stood between digits
+    tabs_separate: bool
+
+
+def scan_block(syntax: Syntax, block: Block) -> Scan:
+    scan = _scan_as_it_is(syntax, block)
+    if scan.fault and (tidied := text_forms.tidy(block.text())) != block.text():
+        return _scan_as_it_is(syntax, Block.of(tidied))
+    return scan
+
+
+def _scan_as_it_is(syntax: Syntax, block: Block) -> Scan:
+    codes, room = syntax.dtype.kind in "iu", (block.stop - block.start) // 2 + 1
+    values, deferred = np.empty(room, INT64 if codes else FLOAT32), np.empty((room, 3), np.int32)
+    fields = np.zeros(field.REPORT_SIZE, INT64)
+    fields[field.COMMENT_AT :] = -1
+    mark = ord("," if syntax.commas is Commas.DECIMAL else ".")
+    limits = code_range(syntax.dtype) if codes else (0, 0)
+    kernel = load_kernel("text_scan.scan", codes)
+    values = values[: kernel(*block, values, deferred, fields, mark, syntax.tabs_separate, *limits)]
+    report = fields.tolist()
+    faults = [_settle(syntax, block, deferred[: report[field.DEFERRED]], values, report)]
+    if report[field.EMPTY_CELL_AT] >= 0:
+        faults.append((report[field.EMPTY_CELL_AT], "a cell is empty; fill it, or remove its separator"))
+    if report[field.COMMENT_AT] >= 0 and (bad := text_forms.find_bad_value(block.text())):
+        faults.append((block.start + bad.start(), f"{tokens.shown(bad[0])} stands where a value should"))
+    if report[field.COMMA_AT] >= 0 and syntax.commas is Commas.DECIMAL:
+        cause = "a number has a second decimal comma; if commas separate the values, give --decimal point"
+        faults.append((report[field.COMMA_AT], cause))
+    return Scan(block, values, report, min(filter(None, faults), default=None))
+
+
+def _settle(
+    syntax: Syntax, block: Block, deferred: np.ndarray, values: np.ndarray, report: list[int]
+) -> tuple[int, str] | None:
+    """Convert the tokens that the scanner left, up to the first that is no number."""
+    settled: list[float] = []
+    for _, start, end in deferred.tolist():
+        token = bytes(block.data[start:end])
+        if b"," in token and report[field.COMMA_AT] < 0 and syntax.commas is None:
+            report[field.COMMA_AT] = start
+        try:
+            token = _plain_number(token, syntax.commas)
+            settled.append(tokens.code(token, syntax.dtype) if values.dtype == INT64 else tokens.real(token))
+        except tokens.TokenError as error:
+            return start, str(error)
+        report[field.NOT_INTEGERS] = report[field.NOT_INTEGERS] or not tokens.is_integer(token)
+    with np.errstate(over="ignore"):
+        values[deferred[:, 0]] = settled
+    return None
+
+
+def _plain_number(token: bytes, commas: Commas | None) -> bytes:
+    """The token without quotes and with a decimal point."""
+    tokens.check_length(token)
+    if len(token) > 1 and token[0] == token[-1] and token[0] in b"\"'":
+        token = token[1:-1].strip()
+    if not token:
+        raise tokens.TokenError("a cell is empty; fill it, or remove it")
+    if b"..." in token or "…".encode() in token:
+        raise tokens.TokenError(
+            "'...' marks a shortened printout, so values are missing; save the whole array"
+        )
+    if b"\0" in token:
+        raise tokens.TokenError("this is not text; for raw elements, give --in-format raw")
+    if commas is Commas.DECIMAL and re.fullmatch(rb"[-+\d,]*\.[-+\d.,eE]+", token):
+        raise tokens.TokenError(
+            f"{tokens.shown(token)} has a point, among decimal commas; use one mark, or give --decimal point"
+        )
+    if commas in (Commas.DECIMAL, Commas.DECIMAL_IN_QUOTES) and re.fullmatch(rb"[-+]?\d+,[-+\deE]+", token):
+        return token.replace(b",", b".")
+    return token

@@ -1,0 +1,46 @@
+"""Numbers as text, one a line."""
+
+from typing import Any
+
+import numpy as np
+
+from quantkit.arrays import FLOAT32
+from quantkit.errors import InvalidTypeError
+from quantkit.files.reader import INT64
+from quantkit.files.writer import Writer
+from quantkit.kernels.cache import load_kernel
+from quantkit.kernels.threads import get_num_threads, run_each
+
+_PIECE = 1 << 16  # values that one thread prints at a time, so that the text stays in its cache
+_LONGEST_LINE = 48  # -FLT_MAX under %f
+_OVERRUN = 32
+
+
+def print_numbers(values: np.ndarray, float_format: str = "exact") -> memoryview:
+    """The lines of a flat array of integers, or of contiguous float32."""
+    out = np.empty(values.size * _LONGEST_LINE + _OVERRUN, np.uint8)
+    if values.dtype == FLOAT32:
+        return out.data[: load_kernel("text_print.floats", float_format)(values, values, out)]
+    return out.data[: load_kernel("text_print.integers")(values.astype(INT64, copy=False), out)]
+
+
+class TextWriter(Writer):
+    def _stored_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        path = self._options.path
+        if dtype.kind in "biu":
+            if not np.can_cast(dtype, INT64):
+                raise InvalidTypeError(f"{path}: {dtype} cannot be written as text; cast it to int64")
+            return dtype
+        if self._options.format == "qtensor":
+            raise InvalidTypeError(f"{path}: a qtensor file holds integer codes, not {dtype}; write .tensor")
+        return FLOAT32
+
+    def _write(self, chunk: np.ndarray) -> None:
+        pieces = [chunk[start : start + _PIECE] for start in range(0, chunk.size, _PIECE)]
+        threads = get_num_threads() if self._count > 4 * _PIECE else 1
+        for first in range(0, len(pieces), threads):
+            for text in run_each(self._print, pieces[first : first + threads]):
+                self._stream.write(text)
+
+    def _print(self, piece: np.ndarray) -> memoryview:
+        return print_numbers(piece, self._options.float_format)

@@ -1,0 +1,81 @@
+"""One number at a time, exactly: the scanner's slow path, and C's literals."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from quantkit.encodings import code_range
+
+MAX_TOKEN = 4096
+
+_NUMBER = (
+    rb"(?i)[+-]?(?:(?P<decimal>\d+(?:\.\d*)?|\.\d+)(?:e(?P<tens>[+-]?\d+))?|inf|infinity|nan"
+    rb"|0x(?P<hex>[\da-f]+(?:\.[\da-f]*)?|\.[\da-f]+)(?:p(?P<twos>[+-]?\d+))?)"
+)
+
+
+class TokenError(ValueError):
+    """The cause, which a reader reports with the file and line."""
+
+
+def shown(token: bytes) -> str:
+    """A short, quoted and printable form for a message."""
+    text = token[:160].decode(errors="replace")
+    return repr(text if len(text) <= 40 else f"{text[:37]}…")
+
+
+def check_length(token: bytes) -> None:
+    if len(token) > MAX_TOKEN:
+        raise TokenError(f"{shown(token)} is too long: the limit for one value is {MAX_TOKEN} characters")
+
+
+def _nearest_float64(token: bytes) -> tuple[re.Match[bytes], float]:
+    check_length(token)
+    match = re.fullmatch(_NUMBER, token)
+    if not match:
+        raise TokenError(f"{shown(token)} is not a number; correct it, or remove its line")
+    try:
+        return match, float.fromhex(token.decode()) if match["hex"] else float(token)
+    except OverflowError:
+        return match, -math.inf if token.startswith(b"-") else math.inf
+
+
+def _magnitude(match: re.Match[bytes]) -> tuple[int, int]:
+    """The numerator and denominator. Only for a number within float64's range, or the powers are vast."""
+    whole, _, fraction = (match["hex"] or match["decimal"]).partition(b".")
+    if match["hex"]:
+        digits, base, exponent = int(whole + fraction, 16), 2, int(match["twos"] or 0) - 4 * len(fraction)
+    else:
+        digits, base, exponent = int(whole + fraction), 10, int(match["tens"] or 0) - len(fraction)
+    return digits * base ** max(exponent, 0), base ** max(-exponent, 0)
+
+
+def real(token: bytes) -> float:
+    """A float64 that rounds to the float32 that `strtof` gives."""
+    match, nearest = _nearest_float64(token)
+    if nearest and (math.frexp(nearest)[0] * 2**25).is_integer():
+        # It may lie midway between two float32 values. One step toward the true value breaks the tie.
+        (numerator, denominator), (top, bottom) = _magnitude(match), abs(nearest).as_integer_ratio()
+        if excess := numerator * bottom - top * denominator:
+            return math.nextafter(nearest, math.copysign(math.inf, nearest) if excess > 0 else 0)
+    return nearest
+
+
+def code(token: bytes, dtype: np.dtype[Any]) -> int:
+    """The whole number within `dtype` that the token spells, in any notation."""
+    match, nearest = _nearest_float64(token)
+    if nearest == 0:
+        value, remainder = 0, len((match["hex"] or match["decimal"]).strip(b"0."))
+    else:
+        value, remainder = divmod(*_magnitude(match)) if math.isfinite(nearest) else (0, 1)
+    value, (low, high) = -value if nearest < 0 else value, code_range(dtype)
+    if remainder or not low <= value <= high:
+        rule = "codes are whole numbers" if remainder else f"{dtype} runs from {low} to {high}"
+        raise TokenError(f"{shown(token)} is not a code: {rule}; check the type that the file is read as")
+    return value
+
+
+def is_integer(token: bytes) -> bool:
+    return bool(re.fullmatch(rb"(?i)[+-]?(?:\d+|0x[\da-f]+)", token))

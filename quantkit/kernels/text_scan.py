@@ -1,0 +1,193 @@
+"""The text scanner: separators, comments, brackets, and every number that it can convert with certainty.
+
+Any other token, be it a word, a very long number or one next to a rounding boundary, gets its place in
+the output and is listed for the caller, which converts it exactly or refuses it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from quantkit.kernels.compiler import INTEGER, Kernel, inlined, outlined, reads, writes
+from quantkit.kernels.text_bytes import WINDOW, digit_groups, item, non_digits, trailing_zeros
+from quantkit.kernels.text_report import (
+    COMMA_AT,
+    COMMENT_AT,
+    DEFERRED,
+    DEPTH,
+    EMPTY_CELL_AT,
+    LINES,
+    NOT_INTEGERS,
+    SHORT_ROW_AT,
+)
+
+_TAB, _LF, _CR, _PLUS, _COMMA, _MINUS, _ZERO, _E, _SQUARE_OPEN, _SQUARE_CLOSE = b"\t\n\r+,-0e[]"
+_NAN, _INF = (int.from_bytes(word, "little") for word in (b"nan", b"inf"))
+
+# The kinds of byte. Those from _SPACE on end a token.
+_TOKEN, _QUOTE, _OPEN, _SPACE, _LINE_END, _SEPARATOR, _CLOSE, _COMMENT = range(8)
+_KINDS = np.zeros(256, np.int8)
+for _kind, _members in enumerate((b"", b"\"'", b"[({", b" \t\v\f\x1a", b"\n\r", b",;", b"])}", b"#")):
+    _KINDS[list(_members)] = _kind
+
+# Past these exponents, any mantissa that fits the window gives zero or infinity.
+_LOWEST, _HIGHEST = -90, 50
+_POWERS = np.array([float(f"1e{exponent}") for exponent in range(_LOWEST, _HIGHEST + 1)])
+_WHOLE_POWERS = np.array([10**exponent for exponent in range(20)], np.uint64)
+_DOUBT = 2.0**-49  # twice the most that the roundings in `_real` can add up to
+
+
+@inlined
+def _kind_at(text: Any, at: int) -> int:
+    return item(_KINDS, item(text, at))
+
+
+@inlined
+def _is_digit(text: Any, at: int) -> bool:
+    return np.uint8(item(text, at) - _ZERO) < 10
+
+
+@inlined
+def _real(groups: Any, exponent: int, sign: int, low: int, high: int) -> tuple[Any, bool]:
+    """The float32, and whether every number this close to the float64 estimate rounds to it."""
+    mantissa = np.float64(groups[0] * 10**8 + groups[1]) * 1e16 + np.float64(groups[2] * 10**8 + groups[3])
+    estimate = mantissa * item(_POWERS, min(max(exponent, _LOWEST), _HIGHEST) - _LOWEST) * sign
+    value = np.float32(estimate * (1 - _DOUBT))
+    return value, value == np.float32(estimate * (1 + _DOUBT))
+
+
+@inlined
+def _code(groups: Any, exponent: int, sign: int, low: int, high: int) -> tuple[Any, bool]:
+    """The integer, and whether it is exact and in range."""
+    mantissa = np.uint64(groups[1]) * np.uint64(10**16) + np.uint64(groups[2] * 10**8 + groups[3])
+    sure = groups[0] == 0 and groups[1] < 1000 and -19 <= exponent <= 0
+    if sure and exponent:
+        power = item(_WHOLE_POWERS, -exponent)
+        mantissa, sure = mantissa // power, mantissa % power == 0
+    value = np.int64(mantissa) * sign
+    return value, sure & (np.int64(mantissa) >= 0) & (low <= value) & (value <= high)
+
+
+@inlined
+def _exponent(text: Any, at: int) -> tuple[int, int]:
+    """The exponent after the "e" at `at`, and its end; `at` if there is none."""
+    sign = item(text, at + 1)
+    first = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
+    end, value = first, 0
+    while end < first + 4 and _is_digit(text, end):
+        end, value = end + 1, 10 * value + item(text, end) - _ZERO
+    return -value if sign == _MINUS else value, end if end > first else at
+
+
+@outlined
+def _token_end(text: Any, at: int, stop: int, mark: int) -> int:
+    opening = item(text, at)
+    if _kind_at(text, at) == _QUOTE:
+        at += 1
+        while at < stop and item(text, at) != opening and _kind_at(text, at) != _LINE_END:
+            at += 1
+    while at < stop and (_kind_at(text, at) < _SPACE or (item(text, at) == mark and _is_digit(text, at + 1))):
+        at += 1
+    return at
+
+
+def scan(codes: bool) -> Kernel:
+    """Fills `out` from `text[start:stop]` and returns the count. `low` and `high` limit codes.
+
+    `deferred` gets the index, start and end of each token that is left to the caller. It and `out` need
+    room for a token in every second byte.
+    """
+    convert = _code if codes else _real
+
+    @inlined
+    def number(text: Any, at: int, mark: int, low: int, high: int) -> tuple[Any, bool, int, int]:
+        """The value at `at`, whether it is sure, its end, and how much of it is not a plain integer."""
+        first = item(text, at)
+        negative = np.int64(first == _MINUS)
+        signed = negative | np.int64(first == _PLUS)
+        others = non_digits(text, at) ^ signed
+        whole = length = trailing_zeros(others)
+        count, decimals = whole - signed, 0
+        after_mark = count
+        if item(text, at + whole) == mark and (mark != _COMMA or _is_digit(text, at + whole + 1)):
+            length = trailing_zeros(others & (others - 1))
+            decimals = after_mark = length - whole - 1
+            count += decimals
+        groups = digit_groups(text, at + length, count, after_mark)
+        exponent, end = 0, at + length
+        if item(text, end) | 0x20 == _E:
+            exponent, end = _exponent(text, end)
+        value, sure = convert(groups, exponent - decimals, 1 - 2 * negative, low, high)
+        if not codes and length == signed:
+            word = (item(text, end) | item(text, end + 1) << 8 | item(text, end + 2) << 16) | 0x202020
+            special = np.float32(np.nan if word == _NAN else np.inf)
+            is_special = (word == _NAN) | (word == _INF)
+            return np.copysign(special, np.float32(1 - 2 * negative)), is_special, end + 3, 1
+        return value, sure & (count > 0) & (length < WINDOW), end, end - at - whole
+
+    def function(
+        text: Any,
+        start: int,
+        stop: int,
+        out: Any,
+        deferred: Any,
+        report: Any,
+        mark: int,
+        tabs_separate: int,
+        low: int,
+        high: int,
+    ) -> int:
+        at, count, lines, not_integers = start, 0, 0, 0
+        # Of the current line: the count at its start and at its last separator, and its separators.
+        line_count = cell_count = separators = 0
+        gap, earlier_separators, earlier_is_open = -1, 0, False
+        while at < stop:
+            byte, kind = item(text, at), _kind_at(text, at)
+            if kind <= _QUOTE:
+                value, sure, end, extra = number(text, at + (kind == _QUOTE), mark, low, high)
+                if kind == _QUOTE:
+                    sure &= item(text, end) == byte
+                    end += 1
+                if sure and _kind_at(text, end) >= _SPACE:
+                    out[np.uint64(count)] = value
+                    not_integers |= extra
+                else:
+                    end = _token_end(text, at, stop, mark)
+                    slot = 3 * report[DEFERRED]
+                    deferred[slot], deferred[slot + 1], deferred[slot + 2] = count, at, end
+                    report[DEFERRED] += 1
+                at, count = end, count + 1
+                if item(text, at) == _LF and separators == 0:  # one value a line is the usual file
+                    at, lines, line_count, cell_count = at + 1, lines + 1, count, count
+                continue
+            if kind == _SEPARATOR or (byte == _TAB and tabs_separate):
+                if count == cell_count and gap < 0:
+                    gap = at
+                if byte == _COMMA and _is_digit(text, at - 1) and _is_digit(text, at + 1):
+                    report[COMMA_AT] = at if report[COMMA_AT] < 0 else report[COMMA_AT]
+                cell_count, separators = count, separators + 1
+            elif kind == _LINE_END:
+                if count > line_count:
+                    if gap >= 0:
+                        break
+                    is_open = count == cell_count
+                    if separators == earlier_separators and separators and is_open != earlier_is_open:
+                        report[SHORT_ROW_AT] = at
+                    earlier_separators, earlier_is_open = separators, is_open
+                lines += not (byte == _CR and item(text, at + 1) == _LF)
+                line_count, cell_count, separators, gap = count, count, 0, -1
+            elif kind == _COMMENT:
+                report[COMMENT_AT] = at
+                while at + 1 < stop and _kind_at(text, at + 1) != _LINE_END:
+                    at += 1
+            elif kind != _SPACE:
+                report[DEPTH] += np.int64(byte == _SQUARE_OPEN) - np.int64(byte == _SQUARE_CLOSE)
+                if kind == _CLOSE:
+                    cell_count = -1  # a whole list fills its cell
+            at += 1
+        report[LINES], report[NOT_INTEGERS] = lines, not_integers
+        report[EMPTY_CELL_AT] = gap if count > line_count else -1
+        return count
+
+    results = writes("int64" if codes else "float32"), writes("int32"), writes("int64")
+    return Kernel(function, (reads("uint8"), INTEGER, INTEGER, *results, *[INTEGER] * 4))
