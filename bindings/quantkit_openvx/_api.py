@@ -121,7 +121,7 @@ class Api:
             raise AttributeError(name)
         if not hasattr(self._library, name):
             raise DriverError(f"{self._library._name} has no {name}; a newer Vivante driver is needed")
-        function = self._library[name]
+        function: Any = self._library[name]
         function.argtypes = (_RETURN_OBJECT if creates else _RETURN_STATUS)[name]
         function.restype = c_void_p if creates else c_int32
         if name != "vxGetStatus":

@@ -211,7 +211,7 @@ class Image(Data):
                 (n - 1) * step for n, step in zip(self.shape, strides, strict=True)
             )
             memory = ctypes.cast(start, ctypes.POINTER(ctypes.c_uint8 * span)).contents
-            yield np.ndarray(self.shape, self.dtype, memory, strides=strides)
+            yield np.ndarray(self.shape, self.dtype, memoryview(memory), strides=strides)
         finally:
             self._api.vxUnmapImagePatch(handle, map_id)
 

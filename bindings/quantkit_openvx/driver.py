@@ -24,6 +24,7 @@ _LIBRARY_NAMES = ("libOpenVX.so", "libOpenVX.so.1")
 _SYSTEM_FOLDERS = ("/usr/local/lib", "/usr/lib/{multiarch}", "/usr/lib64", "/usr/lib", "/lib", "/vendor/lib")
 _VIVANTE_EXTENSIONS = ("vxCreateTensor2", "vxImportKernelFromURL")
 _DEFAULT_TARGET = 0xBA
+_LONGEST_NAME = 80
 # Left to itself the emulator clears 4 GB at load. A pool of a given size costs only what is used of it.
 _EMULATOR_MEMORY = 1 << 30
 
@@ -43,11 +44,9 @@ class Driver:
     def configurations(self, target: int) -> list[str]:
         """The emulator's names for the NPU with this id, best first. An id may also belong to a GPU."""
         strings = self.library.with_name("libEmulator.so").read_bytes()
-        names = {
-            strings[strings.rfind(b"\0", 0, suffix.start()) + 1 : suffix.end()].decode(errors="replace")
-            for suffix in re.finditer(rb"_PID0X0*%X(?=\0)" % target, strings)
-        }
-        return sorted(filter(str.isidentifier, names), key=lambda name: ("VIP" not in name, name))
+        ends = (suffix.end() for suffix in re.finditer(rb"_PID0X0*%X\0" % target, strings))
+        names = {re.findall(rb"(\w+)\0", strings[end - _LONGEST_NAME : end])[-1].decode() for end in ends}
+        return sorted(names, key=lambda name: ("VIP" not in name, name))
 
 
 def emulator_folder() -> Path:
@@ -57,7 +56,7 @@ def emulator_folder() -> Path:
 
 
 def find_driver() -> Driver:
-    """The library that QUANTKIT_OPENVX names, else the installed emulator, else the system's. Loads nothing."""
+    """What QUANTKIT_OPENVX names, else the installed emulator, else the system's library. Loads nothing."""
     if named := os.environ.get(VARIABLE):
         path = Path(named).expanduser().absolute()
         if library := path if path.is_file() else _library_in(path / "lib", path):

@@ -130,7 +130,7 @@ def _check_network(network: bytes, emulated_target: int | None) -> None:
 
 
 def _end_of_sections(network: bytes, version: int) -> int:
-    """Version 1 states no size. It lists up to 27 (offset, size) pairs, and the first section follows them."""
+    """Version 1 states no size. It lists up to 27 (offset, size) pairs, ending at the first section."""
     start = 112 if version < 0x10003 else 368 if version < 0x10008 else 376
     first, end = len(network) + start + 8, 0
     for position in range(start, start + 8 * 27, 8):

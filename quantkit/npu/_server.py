@@ -58,17 +58,16 @@ class Session:
             seconds.append(time.perf_counter() - start)
         return seconds
 
-    def read(self) -> list[np.ndarray]:
-        return [data.read() for data in self._outputs]
-
-    def peak_memory(self) -> int:
+    def read(self) -> tuple[list[np.ndarray], int]:
+        """The outputs, and this process's peak memory in bytes."""
+        outputs = [data.read() for data in self._outputs]
         # Not getrusage, whose figure starts from the parent's.
         (kibibytes,) = re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
-        return int(kibibytes) * 1024
+        return outputs, int(kibibytes) * 1024
 
 
 def _exit_with(parent: int, scratch: str) -> None:
-    """A thread, since the driver may be busy for minutes. PR_SET_PDEATHSIG follows a thread, not a process."""
+    """A thread, as the driver may be busy. PR_SET_PDEATHSIG would fire when the parent's thread ends."""
     while os.getppid() == parent:
         time.sleep(_PARENT_CHECK_INTERVAL)
     _exit(scratch)

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, TypeAlias, cast
 
 import quantkit_openvx as vx
 from quantkit.npu.errors import DriverError
@@ -56,7 +56,7 @@ def check_platform() -> None:
 
 
 def install(source: Path | None = None, *, progress: Progress = no_progress) -> bool:
-    """Install from the vendor's wheel, its SDK archive or an SDK folder; by default, fetch the wheel with pip.
+    """Install from the vendor's wheel, its SDK archive or an SDK folder; by default, have pip fetch it.
 
     An earlier installation is replaced only once the new one has been seen to load. Returns whether the
     files were checked against the known checksum, which those of a folder cannot be.
@@ -168,7 +168,7 @@ def _opener(source: Path) -> Iterator[Callable[[str], IO[bytes]]]:
     # Inflated once, because a compressed stream starts over for each file that lies behind the last.
     archive = zlib.decompress(_verified_archive(source), wbits=31)
     with tarfile.open(fileobj=io.BytesIO(archive)) as sdk:
-        yield lambda name: sdk.extractfile(f"{_SDK_ROOT}/{name}")  # type: ignore[arg-type, return-value]
+        yield lambda name: cast(IO[bytes], sdk.extractfile(f"{_SDK_ROOT}/{name}"))
 
 
 def _verified_archive(source: Path) -> bytes:
@@ -185,7 +185,7 @@ def _verified_archive(source: Path) -> bytes:
         raise DriverError(f"{source}: not a whole wheel ({error}); download it again") from None
     if (digest := hashlib.sha256(archive).hexdigest()) != _ARCHIVE_SHA256:
         raise DriverError(
-            f"{source}: the SDK archive's SHA-256 checksum is {digest[:16]}..., not {_ARCHIVE_SHA256[:16]}...; "
+            f"{source}: the SDK archive's SHA-256 checksum starts {digest[:12]}, not {_ARCHIVE_SHA256[:12]}; "
             f"it is damaged or not from {REQUIREMENT}, and nothing was installed"
         )
     return archive

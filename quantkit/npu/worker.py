@@ -24,6 +24,14 @@ from quantkit_openvx.driver import VARIABLE
 log = logging.getLogger("quantkit.npu")
 
 
+def honour_vnn_debug() -> None:
+    """With VNN_DEBUG=1, as in the vendor's tools, show this package's log even if nobody has set one up."""
+    if os.environ.get("VNN_DEBUG", "0") not in ("", "0"):
+        log.setLevel(logging.DEBUG)
+        if not log.hasHandlers():
+            log.addHandler(logging.StreamHandler())
+
+
 def find_driver() -> vx.Driver:
     """The driver that networks run on, or an error that says how to get one."""
     try:
@@ -100,7 +108,7 @@ class Worker:
         self._logged += len(printed)
         lines = [line.strip() for line in printed.decode(errors="replace").splitlines() if line.strip()]
         for line in lines:
-            log.debug("driver: %s", line)
+            log.debug("driver: %r", line)
         return lines
 
 

@@ -1,0 +1,108 @@
+"""The timing options of `quantkit run`, and its report."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+
+from quantkit.cli._console import note, print_table
+from quantkit.cli._options import option, refuse_unused
+from quantkit.errors import InvalidValueError
+from quantkit.npu import Measurement, Network, utilization
+
+
+def _timing_option(*flags_and_metavar: str, help: str, **settings: Any) -> Any:
+    return option(*flags_and_metavar, help=help, group="Timing", **settings)
+
+
+@dataclass(frozen=True)
+class TimingOptions:
+    """How often to run, and what the MAC utilization is computed from."""
+
+    loops: Annotated[int, _timing_option("-l", "--loops", "N", help="The number of timed runs.", min=1)] = 1
+    warmup: Annotated[
+        int | None, _timing_option("--warmup", "N", help="Untimed runs first: 1, or 0 if emulated.", min=0)
+    ] = None
+    million_macs: Annotated[
+        float | None,
+        _timing_option(
+            *("-c", "--case_mmac", "--case-mmac", "MMAC"),
+            help="The network's multiply-accumulates in millions, for the MAC utilization.",
+        ),
+    ] = None
+    clock: Annotated[
+        float | None, _timing_option("--clock", "HZ", help="The NPU's clock, in place of the board's figure.")
+    ] = None
+    macs_per_cycle: Annotated[
+        int | None,
+        _timing_option("--macs-per-cycle", "N", help="The NPU's capacity, in place of 768.", min=1),
+    ] = None
+
+    def check(self) -> None:
+        if self.million_macs is not None and not 0 <= self.million_macs < math.inf:
+            raise InvalidValueError(f"--case_mmac takes a count in millions, not {self.million_macs:g}")
+        if self.clock is not None and not 1 <= self.clock < math.inf:
+            raise InvalidValueError(f"--clock takes a frequency in Hz, such as 800e6, not {self.clock:g}")
+        if not self.million_macs:  # to nbg-benchmark too, 0 means unknown
+            flags = {"clock": self.clock, "macs_per_cycle": self.macs_per_cycle}
+            refuse_unused("is for the MAC utilization, so it needs -c MMAC", **flags)
+
+
+def timing_report(network: Network, result: Measurement, timing: TimingOptions) -> dict[str, Any]:
+    """The figures, under their JSON keys."""
+    seconds = np.array(result.seconds)
+    clock = timing.clock or utilization.read_clock()
+    capacity = timing.macs_per_cycle or utilization.DEFAULT_MACS_PER_CYCLE
+    share = None
+    if timing.million_macs and clock:
+        share = utilization.mac_utilization(timing.million_macs, seconds.mean(), clock, capacity)
+    elif timing.million_macs:
+        note(
+            f"no clock could be read from {utilization.CLOCK_FILE}; for the MAC utilization, give --clock HZ"
+        )
+    times = seconds * 1e3
+    return {
+        "model": network.path,
+        "target": network.target,
+        "emulated": network.emulated,
+        "verify_ms": network.verify_seconds * 1e3,
+        "loops": seconds.size,
+        "mean_ms": times.mean(),
+        "median_ms": np.median(times),
+        "std_ms": times.std(),
+        "min_ms": times.min(),
+        "max_ms": times.max(),
+        "peak_memory_bytes": result.peak_memory,
+        "case_mmac": timing.million_macs,
+        "clock_hz": clock,
+        "macs_per_cycle": capacity,
+        "mac_utilization": share,
+    }
+
+
+def print_report(report: dict[str, Any]) -> None:
+    where = "the emulator, whose times are not a board's" if report["emulated"] else "the NPU"
+    rows = [
+        ("Network", "{model}, for target 0x{target:X}, on {where}"),
+        ("Verify time", "{verify_ms:.3f} ms{label}"),
+        ("Loops", "{loops}"),
+        ("Run time", "mean {mean_ms:.3f} ms, median {median_ms:.3f} ms{label}"),
+        ("Spread", "std {std_ms:.3f} ms, min {min_ms:.3f} ms, max {max_ms:.3f} ms"),
+        ("Peak memory", f"{report['peak_memory_bytes'] / 1e6:.1f} MB in the driver's process"),
+    ]
+    if report["mac_utilization"] is not None:
+        megahertz = f"{report['clock_hz'] / 1e6:g} MHz"
+        rows.append(
+            (
+                "MAC utilization",
+                "{mac_utilization:.2%} of {macs_per_cycle} a cycle at " + megahertz + "{label}",
+            )
+        )
+    elif report["case_mmac"]:
+        rows.append(("MAC utilization", "unknown, with no clock"))
+    label = " (emulated)" if report["emulated"] else ""
+    rows = [(name, template.format(**report, where=where, label=label)) for name, template in rows]
+    for index, output in enumerate(report["outputs"]):
+        rows.append((f"Output {index}", "{file}, from {dtype} {shape}".format(**output)))
+    print_table(None, rows)

@@ -1,0 +1,228 @@
+"""`Network`: a compiled network, ready to run."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn, Self
+
+import numpy as np
+
+from quantkit.arrays import as_numbers
+from quantkit.encodings import as_integer
+from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitWarning
+from quantkit.models import TensorInfo, read_model
+from quantkit.npu.errors import DriverCrashError, DriverError
+from quantkit.npu.values import as_elements, check_real, decode, describe, encode, stored_type
+from quantkit.npu.worker import Worker, find_driver, honour_vnn_debug, log
+from quantkit.runtimes import find_runtime
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    import quantkit_openvx as vx
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What `Network.measure` found."""
+
+    #: The last run's outputs.
+    outputs: list[np.ndarray]
+    #: The driver's time for each run, without conversions or copies.
+    seconds: tuple[float, ...]
+    #: The most bytes that the driver's process has had resident.
+    peak_memory: int
+
+
+class Network:
+    """A compiled network (.nb) on the board's NPU, or on the vendor's emulator of the NPU it was built for.
+
+    The driver runs in a process of its own, which ends with `close`, a `with` block, garbage collection or
+    this program. If it crashes or is interrupted, the next run starts another. Threads take turns.
+
+    Attributes:
+        inputs, outputs: A `TensorInfo` for each, with `name`, `shape`, `dtype` and `encoding`.
+        target: The id of the NPU that the network was built for.
+        emulated: Whether it runs on the emulator, whose times say nothing of a board's.
+        verify_seconds: How long the driver took to verify the graph.
+    """
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    verify_seconds: float
+
+    def __init__(self, path: str | os.PathLike[str], *, runtime: str = "vnn") -> None:
+        """`runtime` names the arithmetic between real values and codes."""
+        find_runtime(runtime)
+        honour_vnn_debug()
+        self._model = read_model(path, format="nb")
+        self.path, self.runtime = Path(path), runtime
+        self.name, self.target = self._model.name, self._model.target
+        self._file = self.path.resolve()
+        self._signature = _signature(self._file)
+        self._driver = find_driver()
+        self.emulated = self._driver.emulated
+        self._lock = threading.Lock()
+        self._closed = False
+        with self._explaining_failures():
+            self._start()
+
+    def run(self, *inputs: ArrayLike, raw: bool = False) -> list[np.ndarray]:
+        """Run once on an array for each input, and return a list with an array for each output.
+
+        Both are real values, or with `raw` the codes themselves. The inputs may also come as one list.
+        """
+        return self._execute(inputs, raw, 0, 1, None)[0]
+
+    def measure(
+        self,
+        *inputs: ArrayLike,
+        raw: bool = False,
+        loops: int = 1,
+        warmup: int = 0,
+        progress: Callable[[int], object] | None = None,
+    ) -> Measurement:
+        """As `run`, but time `loops` runs after `warmup` untimed ones. `progress` gets counts of new runs."""
+        if as_integer("loops", loops) < 1 or as_integer("warmup", warmup) < 0:
+            raise InvalidValueError(
+                f"loops must be at least 1 and warmup at least 0, not {loops} and {warmup}"
+            )
+        return Measurement(*self._execute(inputs, raw, int(warmup), int(loops), progress))
+
+    def close(self) -> None:
+        """End the driver's process."""
+        with self._lock:
+            self._closed = True
+            self._worker.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError("a Network cannot be copied or pickled; open its path again")
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' * self._closed}Network {str(self.path)!r} for target 0x{self.target:X}>"
+
+    def _start(self) -> None:
+        worker = Worker(self._driver)
+        try:
+            worker.call("start", self.target)
+            parameters, self.verify_seconds = worker.call("load", str(self._file))
+            self.inputs = self._describe(parameters, "input", self._model.inputs)
+            self.outputs = self._describe(parameters, "output", self._model.outputs)
+        except BaseException:
+            worker.close()
+            raise
+        self._worker = worker
+
+    def _describe(
+        self, parameters: Sequence[vx.Parameter], side: str, listed: Sequence[TensorInfo]
+    ) -> tuple[TensorInfo, ...]:
+        """The driver's account of the inputs or outputs, with the names that only the file has."""
+        specs = [parameter.spec for parameter in parameters if parameter.direction == side]
+        if len(specs) != len(listed):
+            raise DriverError(f"the driver finds {len(specs)} {side}s where the file lists {len(listed)}")
+        for index, spec in enumerate(specs):
+            log.debug("%s %d, %r: %s, %d bytes", side, index, listed[index].name, spec, spec.nbytes)
+        return tuple(describe(spec, info.name) for spec, info in zip(specs, listed, strict=True))
+
+    def _execute(
+        self,
+        inputs: Sequence[ArrayLike],
+        raw: bool,
+        warmup: int,
+        loops: int,
+        progress: Callable[[int], object] | None,
+    ) -> tuple[list[np.ndarray], tuple[float, ...], int]:
+        elements = self._input_elements(inputs, raw)
+        for index, info in enumerate(() if raw else self.outputs):
+            with self._naming(f"output {index}"):
+                check_real(info)
+        seconds: list[float] = []
+        with self._lock, self._explaining_failures():
+            if self._closed:
+                raise InvalidValueError(f"{self.path}: the network is closed")
+            if not self._worker.usable:
+                self._restart()
+            self._worker.call("write", elements)
+            while remaining := warmup + loops - len(seconds):
+                seconds += (batch := self._worker.call("process", remaining))
+                if progress:
+                    progress(len(batch))
+            results, peak_memory = self._worker.call("read")
+        outputs = [array.view(stored_type(info)) for info, array in zip(self.outputs, results, strict=True)]
+        if not raw:
+            outputs = [
+                decode(info, array, self.runtime) for info, array in zip(self.outputs, outputs, strict=True)
+            ]
+        return outputs, tuple(seconds[warmup:]), peak_memory
+
+    def _restart(self) -> None:
+        self._worker.close()
+        if _signature(self._file) != self._signature:
+            raise DriverError("the driver must load the file again, but it has changed; open it anew")
+        self._start()
+
+    def _input_elements(self, inputs: Sequence[ArrayLike], raw: bool) -> list[np.ndarray]:
+        if len(inputs) == 1 != len(self.inputs) and isinstance(inputs[0], list | tuple):
+            inputs = inputs[0]
+        check_input_count(self.path, len(self.inputs), len(inputs))
+        elements = []
+        for index, (info, given) in enumerate(zip(self.inputs, inputs, strict=True)):
+            with self._naming(f"input {index}"):
+                array = as_numbers(given)
+                elements.append(as_elements(info, array) if raw else encode(info, array, self.runtime))
+            looks_like_codes = array.dtype.name == info.dtype and array.itemsize < 4 and not raw
+            if (
+                looks_like_codes
+                and info.quantization != "none"
+                and not np.array_equal(array.flat, elements[-1].flat)
+            ):
+                message = (
+                    f"input {index} is a {info.dtype} array, taken as real values; for codes, pass raw=True"
+                )
+                warnings.warn(message, QuantkitWarning, stacklevel=4)
+        return elements
+
+    @contextmanager
+    def _naming(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except (InvalidValueError, InvalidTypeError) as error:
+            raise type(error)(f"{self.path}, {place}: {error}") from None
+
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except DriverError as error:
+            message = f"{self.path}: {error}"
+            if self.emulated and isinstance(error, DriverCrashError):
+                message += (
+                    f"\nThe vendor's emulator cannot run every network for target 0x{self.target:X}. "
+                    "Unless the file is damaged, try a board, or compile it for another target."
+                )
+            raise type(error)(message) from None
+
+
+def check_input_count(path: Path, needed: int, given: int) -> None:
+    if given != needed:
+        raise InvalidValueError(
+            f"{path}: the network has {needed} input{'s' * (needed != 1)}, "
+            f"but {given} {'was' if given == 1 else 'were'} given"
+        )
+
+
+def _signature(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,83 @@
+"""What a file means to a tensor, image, array or scalar: real values to encode, or its own elements."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from quantkit import files
+from quantkit.convert import count_losses
+from quantkit.errors import InvalidValueError, QuantkitWarning
+from quantkit.npu.values import decode, encode, is_wide, stored_type
+
+if TYPE_CHECKING:
+    from quantkit.files.names import FilePath
+    from quantkit.models import TensorInfo
+
+#: The formats that never hold real values.
+ELEMENT_FORMATS = ("raw", "qtensor", "hex", "c")
+
+
+def read_elements(
+    info: TensorInfo, reader: files.Reader, runtime: str, *, scaled: bool = False
+) -> np.ndarray:
+    """The whole file as the object's elements. `scaled` says that an image was given a mean or std."""
+    dtype = stored_type(info)
+    is_quantized, is_integer = info.quantization != "none", dtype.kind in "iu"
+    if reader.needs_type:
+        return reader.read("int64" if dtype == np.uint64 else dtype).view(dtype)
+    if reader.format == "image":
+        if is_quantized and dtype == np.uint8 and not scaled:
+            _warn(reader, "with no mean or std, its pixels are taken as the tensor's codes")
+            return np.rint(reader.read()).astype(dtype)
+    elif reader.dtype is not None and reader.dtype == dtype:
+        return reader.read()
+    elif reader.holds_codes and is_quantized:
+        return reader.read(dtype)
+
+    all_integers = is_integer and reader.written_as_integers()
+    values = reader.read("int64" if all_integers and not is_quantized else None)  # float32 would lose digits
+    try:
+        elements = encode(info, values, runtime)
+    except InvalidValueError as error:
+        raise InvalidValueError(f"{reader.name}: {error}, from a .bin or .qtensor file") from None
+    if all_integers and is_quantized and not np.array_equal(values, elements):
+        _warn(reader, "its integers are taken as real values; if they are codes, name the file .qtensor")
+    if not is_wide(info):
+        losses = count_losses(values, info.encoding, runtime=runtime)
+        for count, fate in zip(losses, ("saturated", "were NaN"), strict=True):
+            if count:
+                _warn(reader, f"{count} of {values.size} values {fate}")
+    return elements
+
+
+def _warn(reader: files.Reader, message: str) -> None:
+    warnings.warn(f"{reader.name}: {message}", QuantkitWarning, stacklevel=4)
+
+
+def write_elements(
+    info: TensorInfo,
+    elements: np.ndarray,
+    path: FilePath,
+    runtime: str,
+    *,
+    raw: bool = False,
+    format: str | None = None,
+    float_format: str = "fixed",
+) -> None:
+    """Save the elements, or their real values where the format can hold those and `raw` is not set."""
+    format = files.find_format(path, format, writing=True).name
+    values = elements
+    if not raw and format not in ELEMENT_FORMATS:
+        real = decode(info, elements, runtime)
+        # Plain integers stay integers where float32 would change them.
+        if info.quantization != "none" or elements.dtype.kind not in "iu" or (real == elements).all():
+            values = real
+    if values.itemsize == 8 and format in ("raw", "text"):  # the files module has nothing wider than 32 bits
+        lines = (f"{number!r}\n".encode() for number in values.ravel().tolist())
+        with files.atomic_output(path) as stream:
+            stream.writelines(lines if format == "text" else [values.tobytes()])
+    else:
+        files.save(path, values, format=format, float_format=float_format)
