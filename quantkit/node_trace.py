@@ -57,8 +57,7 @@ def find_node(nodes: Iterable[TraceNode], uid: int) -> TraceNode | None:
     uid = as_integer("the uid", uid)
     found = [node for node in _checked_nodes(nodes) if uid in node.op_uids]
     if len(set(found)) > 1:
-        # Uids start again in each graph, and the delegate makes one graph a partition.
-        raise InvalidValueError(f"uid {uid} belongs to {len(found)} nodes: the trace covers several graphs")
+        raise InvalidValueError(f"uid {uid} belongs to {len(found)} nodes; use a trace of one graph")
     return found[0] if found else None
 
 

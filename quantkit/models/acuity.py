@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from quantkit.errors import FileFormatError
-from quantkit.models.model import NO_POSITION, TensorInfo, with_affine, without_parameters
+from quantkit.models.model import NO_POSITION, NO_SCALE, TensorInfo, with_affine, without_parameters
 
 if TYPE_CHECKING:
     from quantkit.models import Contents
@@ -68,8 +68,8 @@ def _read_entry(tensor: TensorInfo, fields: dict[str, Any]) -> TensorInfo:
     if lows and highs:
         tensor = replace(tensor, calibrated_range=(min(lows), max(highs)))
     scales, positions = _numbers(fields, "scale"), _integers(fields, "fl")
-    if scheme is None and dtype != "unknown" and not (scales or positions):
-        return tensor
+    if scheme is None and not (scales or positions):
+        return replace(tensor, missing_parameters=NO_SCALE) if dtype == "unknown" else tensor
     if scheme is not None and scheme not in _SCHEMES:
         return without_parameters(
             tensor, f"its scheme, {reprlib.repr(scheme)}, is not one that quantkit knows"

@@ -24,6 +24,7 @@ _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 # The value is the channel axis of the second operand.
 _INTEGER_OPERATORS = {"QLinearConv": 0, "QLinearMatMul": -1, "QLinearAdd": None, "QLinearMul": None}
 _MAX_ALIASES = 16
+_MAX_PARAMETERS = 2**24  # counted at each use, since any number of nodes may share one long list
 
 
 class _Use(NamedTuple):
@@ -59,6 +60,7 @@ def read(data: Contents, folder: Path) -> Model:
 class _Graph:
     def __init__(self, graph: Any, folder: Path) -> None:
         self._folder = folder
+        self._parameter_count = 0
         self._initializers = {_text(each.name): each for each in graph.initializer}
         self._producers = {name: node for node in graph.node for name in _names(node.output)}
         self._consumers = defaultdict(list)
@@ -122,14 +124,16 @@ class _Graph:
         self.tensors[name] = result
 
     def _quantized(self, tensor: TensorInfo, use: _Use) -> TensorInfo:
+        if use.blocked:
+            return without_parameters(tensor, "it is quantized in blocks")
         scales = self._values(use.scale)
         zero_points = self._values(use.zero_point) if use.zero_point else np.zeros(1)
         if use.zero_point and zero_points is not None:
             tensor = replace(tensor, dtype=zero_points.dtype.name)
         if scales is None or zero_points is None:
             return without_parameters(tensor, "the model computes its parameters at run time")
-        if use.blocked or scales.squeeze().ndim > 1:
-            return without_parameters(tensor, "it is quantized in blocks")
+        if scales.squeeze().ndim > 1:
+            return without_parameters(tensor, "its scales vary along more than one axis")
         axis = use.axis
         if axis is not None and tensor.shape and -len(tensor.shape) <= axis < 0:
             axis += len(tensor.shape)
@@ -162,9 +166,13 @@ class _Graph:
         if _numeric_type(tensor.data_type) is None:
             raise FileFormatError(f"the file is damaged: the parameter {name!r} does not hold real numbers")
         try:
-            return onnx.numpy_helper.to_array(tensor, str(self._folder))
+            values = onnx.numpy_helper.to_array(tensor, str(self._folder))
         except (ValueError, TypeError, IndexError, OSError, onnx.checker.ValidationError) as error:
             raise FileFormatError(f"the parameter {name!r} cannot be read: {error}") from None
+        self._parameter_count += values.size
+        if self._parameter_count > _MAX_PARAMETERS:
+            raise FileFormatError(f"its nodes use more than {_MAX_PARAMETERS:,} scales and zero points")
+        return values
 
 
 def _uses(node: Any) -> Iterator[_Use]:

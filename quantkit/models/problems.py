@@ -92,7 +92,8 @@ def _unscaled(tensor: TensorInfo) -> str:
 
 def _of_tensor(tensor: TensorInfo) -> Iterator[tuple[str, str]]:
     integer = re.fullmatch(r"(u?)int(\d+)", tensor.dtype)
-    if tensor.quantization == "none" or not (integer or tensor.dtype == "unknown"):
+    is_quantized = tensor.quantization != "none" or tensor.missing_parameters
+    if not (is_quantized and (integer or tensor.dtype == "unknown")):
         return
     if tensor.missing_parameters == NO_ZERO_POINT:
         yield "zero-point", NO_ZERO_POINT

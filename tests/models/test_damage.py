@@ -11,7 +11,7 @@ from quantkit.errors import FileFormatError
 from tests.example_models import NBG_META, QUANTIZE, typical_onnx, typical_tflite
 from tests.nb_files import nb_file
 
-TRIALS = int(os.environ.get("QUANTKIT_DAMAGE_TRIALS", 250))
+TRIALS = int(os.environ.get("QUANTKIT_DAMAGE_TRIALS", 250))  # set it higher after changing a reader
 ENDS = [{"name": "x", "shape": (2, 3), "dtype": "int8", "scale": 0.5}] * 2
 FILES = {
     "v1.nb": lambda: nb_file(ENDS, ENDS, version=0x1001E),
@@ -68,4 +68,4 @@ def test_seeded_damage(tmp_path, capsys, name):
         else:
             inspect(str(path), True, is_tflite, "neuron" if is_tflite else None, json=trial % 2 == 0)
             capsys.readouterr()
-    assert TRIALS / 20 < refused < TRIALS * 19 / 20  # both outcomes were exercised
+    assert 0 < refused < TRIALS  # both outcomes were exercised

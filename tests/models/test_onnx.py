@@ -124,6 +124,12 @@ def test_huge_dimensions_allocate_nothing(read):
         read(model.SerializeToString())
 
 
+def test_a_small_file_cannot_describe_an_enormous_model(build):
+    nodes = [("QuantizeLinear", "x s z", f"q{number}") for number in range(5000)]
+    with pytest.raises(FileFormatError, match="more than 16,777,216 scales"):
+        build(nodes, X, X, s=np.ones((2, 50_000), np.float32), z=np.zeros((2, 50_000), np.int8))
+
+
 def test_without_the_extra(read, monkeypatch):
     contents = typical_onnx()
     monkeypatch.setitem(sys.modules, "onnx", None)
