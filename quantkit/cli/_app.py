@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 import quantkit
 from quantkit.errors import InvalidValueError
@@ -89,16 +89,26 @@ class _Group(_Examples, TyperGroup):
 class _Command(_Examples, TyperCommand):
     """Help with a heading for each group of options."""
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [each for each in self.get_params(ctx) if isinstance(each, TyperArgument)]
+        return ["[OPTIONS]", *(_name(each) if each.required else f"[{_name(each)}]" for each in arguments)]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                heading = getattr(parameter, "rich_help_panel", None)
-                sections.setdefault(heading or f"{parameter.param_type_name.title()}s", []).append(record)
+            if isinstance(parameter, TyperArgument):
+                sections["Arguments"].append((_name(parameter), parameter.help or ""))
+            elif record := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "rich_help_panel", None) or "Options"
+                sections.setdefault(heading, []).append(record)
         for heading, records in sections.items():
             if records:
                 with formatter.section(heading):
                     formatter.write_dl(records)
+
+
+def _name(argument: TyperArgument) -> str:
+    return argument.metavar or str(argument.name).upper()
 
 
 def _with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:

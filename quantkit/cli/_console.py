@@ -49,20 +49,32 @@ def report_error(message: str) -> None:
     _tell("error", message)
 
 
-def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, align: str = "") -> None:
-    """Print aligned columns, never cut short. `align` has "<" or ">" for each; the default is "<"."""
+def table_lines(
+    header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, align: str = ""
+) -> list[str]:
+    """Aligned columns, never cut short. `align` has "<" or ">" for each; the default is "<"."""
     lines = [[plain("" if cell is None else cell) for cell in row] for row in [header, *rows] if row]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    formats = [f"{side}{width}" for side, width in zip(align.ljust(len(widths), "<"), widths, strict=True)]
-    for line in lines:
-        say("  ".join(map(format, line, formats)).rstrip())
+    formats = [f"{side}{width}" for side, width in zip(align.ljust(len(widths), "<"), widths, strict=False)]
+    return ["  ".join(map(format, line, formats)).rstrip() for line in lines]
+
+
+def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, align: str = "") -> None:
+    """Print `table_lines`."""
+    for line in table_lines(header, rows, align=align):
+        say(line)
+
+
+def json_text(report: object) -> str:
+    """Strict JSON. NumPy values become plain ones, and NaN and infinities become null."""
+    import json
+
+    return json.dumps(_jsonable(report), indent=2, allow_nan=False)
 
 
 def print_json(report: object) -> None:
-    """Print strict JSON. NumPy values become plain ones, and NaN and infinities become null."""
-    import json
-
-    _write(sys.stdout, json.dumps(_jsonable(report), indent=2, allow_nan=False) + "\n")
+    """Print `json_text`."""
+    _write(sys.stdout, json_text(report) + "\n")
 
 
 @contextlib.contextmanager
@@ -70,23 +82,24 @@ def progress(label: str, total: float | None) -> Iterator[Callable[[float], None
     """Give a function that adds to the work done, shown as a share of `total` on a terminal only."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     due = time.monotonic() + _PROGRESS_DELAY if on_terminal else math.inf
-    done = 0.0
+    done, has_drawn = 0.0, False
 
     def advance(amount: float) -> None:
         global _progress_is_shown
-        nonlocal done, due
+        nonlocal done, due, has_drawn
         done += amount
         if time.monotonic() >= due:
             due = time.monotonic() + _PROGRESS_INTERVAL
             line = f"{_gauge(done, total)} {plain(label)}"
             # A line that wraps could not be erased.
             _write(sys.stderr, line[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1])
-            _progress_is_shown = True
+            _progress_is_shown = has_drawn = True
 
     try:
         yield advance
     finally:
-        _write(sys.stderr, "")
+        if has_drawn:
+            _write(sys.stderr, "")  # which erases the line first
 
 
 def discard(stream: TextIO | None) -> None:

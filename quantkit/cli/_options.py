@@ -13,11 +13,12 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 import typer
 
 from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Affine, Encoding, FixedPoint, Plain
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.runtimes import RUNTIMES
+from quantkit.runtimes import ROUNDINGS, RUNTIMES
 
 if TYPE_CHECKING:
     from quantkit.models import TensorInfo
@@ -37,6 +38,12 @@ def option(*flags_and_metavar: str, help: str, group: str | None = None, **setti
 TYPE_NAMES = ", ".join(ELEMENT_TYPES)
 Dtype = Annotated[str | None, option("--dtype", "TYPE", help=f"The type of the elements: {TYPE_NAMES}.")]
 Json = Annotated[bool, option("--json", help="Print the report as JSON.")]
+Rounding = Annotated[
+    str | None,
+    option(
+        "--rounding", "MODE", help="double, or single for TFLITE_SINGLE_ROUNDING builds. [default: double]"
+    ),
+]
 Top = Annotated[int | None, option("--top", "K", help="Print the K largest values.", min=1)]
 Labels = Annotated[str | None, option("--labels", "FILE", help="Names for --top, one a line.")]
 
@@ -46,6 +53,15 @@ def refuse_unused(reason: str, **flags: object) -> None:
     for name, value in flags.items():
         if value is not None and value is not False:
             raise InvalidValueError(f"--{name.replace('_', '-')} {reason}")
+
+
+def rounding_for(runtime: str, given: str | None) -> str:
+    """The value of --rounding, which only TFLite's arithmetic has a use for."""
+    if runtime != "tflite":
+        refuse_unused(f"is for --runtime tflite, not {runtime}", rounding=given)
+    rounding = ROUNDINGS[0] if given is None else given
+    check_choice("rounding", rounding, ROUNDINGS)
+    return rounding
 
 
 def parse_numbers(flag: str, text: str) -> list[float]:
@@ -77,6 +93,26 @@ def parse_shape(text: str, flag: str = "--shape") -> tuple[int, ...]:
     if math.prod(shape) > _MAX_ELEMENTS:
         raise InvalidValueError(f"{flag} {text} has {math.prod(shape)} elements, more than any file holds")
     return shape
+
+
+def parse_layout(text: str) -> tuple[int, ...]:
+    """The NumPy permutation that FROM:TO stands for, as (0, 3, 1, 2) does for nhwc:nchw."""
+    before, _, after = text.lower().partition(":")
+    if not before.isalpha() or sorted(before) != sorted(after) or len(set(before)) < len(before):
+        raise InvalidValueError(
+            f"--layout takes the same letters twice, one an axis, such as nhwc:nchw; not {text!r}"
+        )
+    return tuple(map(before.index, after))
+
+
+def encoding_flags(encoding: Affine | FixedPoint) -> str:
+    """The flags that give these parameters again, to the last bit."""
+    if isinstance(encoding, FixedPoint):
+        return f"--fixed-point {encoding.position}"
+    scales = ",".join(map(str, np.array(encoding.scale, np.float32, ndmin=1)))
+    zero_points = ",".join(map(str, np.ravel(encoding.zero_point)))
+    axis = "" if encoding.axis is None else f" --axis {encoding.axis}"
+    return f"--scale {scales} --zero-point {zero_points}{axis}"
 
 
 def _items(text: str, separator: str) -> list[str]:
@@ -126,7 +162,7 @@ class Parameters(NamedTuple):
         except InvalidValueError as error:
             if self.prefix == "--":
                 raise
-            raise InvalidValueError(f"{', '.join(given)}: {error}") from None
+            raise InvalidValueError(f"{' and '.join(given)}: {error}") from None
 
     def _per_channel(self, name: str, text: str) -> list[float]:
         numbers = parse_numbers(self.prefix + name, text)
@@ -147,6 +183,22 @@ class Described(NamedTuple):
     parameters: Parameters
     #: The tensor that --like names.
     model_tensor: "TensorInfo | None"
+    #: Whether `dtype` was on the command line, rather than only in the model.
+    dtype_was_typed: bool = False
+
+    def with_type(self, dtype: str | None) -> "Described":
+        """The same, once `dtype` from the command line is known to suit the other options."""
+        if dtype is None:
+            return self
+        check_choice("type", dtype, ELEMENT_TYPES)
+        if self.model_tensor is None:
+            self.parameters.encoding(dtype)  # refused before any file is read
+        elif dtype != self.model_tensor.dtype:
+            raise InvalidValueError(
+                f"the model's tensor {self.model_tensor.name!r} is {self.model_tensor.dtype}, not {dtype}; "
+                "leave out the type, or choose another tensor with --tensor"
+            )
+        return self._replace(dtype=dtype, dtype_was_typed=True)
 
     @property
     def has_parameters(self) -> bool:
@@ -208,27 +260,18 @@ class EncodingOptions:
         """Check the options against each other and `dtype`. --like defaults to the first tensor of `side`."""
         runtime = DEFAULT_RUNTIME if self.runtime is None else self.runtime
         check_choice("runtime", runtime, RUNTIMES)
-        if dtype is not None:
-            check_choice("type", dtype, ELEMENT_TYPES)
         shape = None if self.shape is None else parse_shape(self.shape)
         parameters = Parameters(self.scale, self.zero_point, self.axis, self.fixed_point)
         if self.like is None:
             refuse_unused("chooses a model's tensor, so it needs --like MODEL", tensor=self.tensor)
-            if dtype is not None:
-                parameters.encoding(dtype)  # refused before any file is read
-            return Described(dtype, shape, runtime, parameters, None)
+            return Described(None, shape, runtime, parameters, None).with_type(dtype)
 
         if parameters.given:
             raise InvalidValueError(f"--like supplies the parameters, so leave out {parameters.given[0]}")
         tensor = _model_tensor(self.like, f"{side}:0" if self.tensor is None else self.tensor)
-        if dtype not in (None, tensor.dtype):
-            raise InvalidValueError(
-                f"{self.like}: tensor {tensor.name!r} is {tensor.dtype}, not {dtype}; "
-                "leave out the type, or choose another tensor with --tensor"
-            )
         if shape is None and tensor.shape is not None and min(tensor.shape, default=0) >= 0:
             shape = tensor.shape
-        return Described(tensor.dtype, shape, runtime, parameters, tensor)
+        return Described(tensor.dtype, shape, runtime, parameters, tensor).with_type(dtype)
 
 
 def _model_tensor(path: str, selector: str) -> "TensorInfo":

@@ -8,19 +8,15 @@ import numpy as np
 from quantkit.analysis.ranking import top_k
 from quantkit.cli._console import say, warn
 from quantkit.errors import FileFormatError
+from quantkit.files import read_text
 
 
 def read_labels(path: str | Path) -> list[str]:
     """The names in a labels file: line N, counting from 0, names index N."""
-    from charset_normalizer import from_bytes
-
-    text = from_bytes(Path(path).read_bytes()).best()
-    if text is None:
-        raise FileFormatError(f"{path}: not text; a labels file has one name a line")
-    lines = str(text).rstrip().encode().splitlines()  # as bytes, which break only at CR and LF
-    if not lines:
+    text = read_text(path).rstrip()
+    if not text:
         raise FileFormatError(f"{path}: the labels file is empty")
-    return [line.decode().strip() for line in lines]
+    return [line.strip() for line in text.split("\n")]
 
 
 def ranked(values: np.ndarray, k: int, labels: Sequence[str] | None = None) -> list[dict[str, object]]:

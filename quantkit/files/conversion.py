@@ -10,12 +10,12 @@ import numpy as np
 
 from quantkit.convert import count_losses, dequantize, quantize, requantize
 from quantkit.encodings import Affine, Encoding, Plain, code_range, resolve_axis
-from quantkit.errors import InvalidValueError, QuantkitError
+from quantkit.errors import FileFormatError, InvalidValueError, QuantkitError
 from quantkit.files.names import Shape
 from quantkit.files.reader import Reader
 
 REALS = Plain("float32")
-QUANTIZE_OR_CAST = "To quantize, give --scale and --zero-point, or --like MODEL; to truncate, give --cast."
+_QUANTIZE_OR_CAST = "To quantize, give --scale and --zero-point, or --like MODEL; to truncate, give --cast."
 
 
 def is_plain_integer(encoding: Encoding) -> bool:
@@ -70,8 +70,7 @@ class Conversion:
         yield np.frombuffer(whole, self.target.dtype).reshape(self.reader.shape).transpose(self.permutation)
 
     def _in_source_order(self) -> Iterator[np.ndarray]:
-        chunks = self.reader.chunks(self.source.dtype)
-        target = self.target
+        chunks, target = self._chunks(), self.target
         if _is_per_channel(self.source) or _is_per_channel(target):
             if self.reader.shape is None:
                 chunks = iter(list(chunks))  # a dump's name gives the shape only once the count is known
@@ -88,6 +87,20 @@ class Conversion:
             yield self._converted(chunk, target)
             self.count += chunk.size
 
+    def _chunks(self) -> Iterator[np.ndarray]:
+        reader, dtype = self.reader, self.target.dtype
+        has_all_digits = reader.format == "text" if reader.dtype is None else reader.dtype.itemsize == 8
+        wants_exact_32_bits = is_plain_integer(self.target) and dtype.itemsize == 4 and not self.cast
+        if not (wants_exact_32_bits and has_all_digits and self.source in (REALS, Plain("int32"))):
+            yield from reader.chunks(self.source.dtype)
+            return
+        self.source = self.target  # float32 would round a whole number beyond 2**24
+        try:
+            yield from reader.chunks(dtype)
+        except FileFormatError as error:
+            is_about_a_value = "is not a code" in str(error) or "codes are whole" in str(error)
+            raise FileFormatError(f"{error}\n{_QUANTIZE_OR_CAST}") if is_about_a_value else error from None
+
     def _channel_axis(self, encoding: Encoding, shape: Shape) -> int | None:
         if not isinstance(encoding, Affine) or encoding.axis is None:
             return None
@@ -103,7 +116,11 @@ class Conversion:
             self._count_nan(chunk)
             return chunk
         # Plain integers stay as they are, since float32 would cost them digits.
-        values = chunk if source == REALS or is_plain_integer(source) else self._reals(chunk)
+        values = (
+            chunk
+            if source == REALS or is_plain_integer(source)
+            else dequantize(chunk, source, runtime=runtime)
+        )
         if target == REALS:
             self._count_nan(values)
             return values.astype(np.float32, copy=False)
@@ -122,9 +139,6 @@ class Conversion:
             self.nan += losses.nan
         return result
 
-    def _reals(self, chunk: np.ndarray) -> np.ndarray:
-        return dequantize(chunk, self.source, runtime=self.runtime)
-
     def _count_nan(self, values: np.ndarray) -> None:
         if values.dtype.kind not in "iu":
             with np.errstate(invalid="ignore"):
@@ -137,7 +151,7 @@ class Conversion:
             low, high = code_range(result.dtype)
             raise self._error(
                 f"{values.flat[index]!s} (at index {self.count + index}) is not a {result.dtype} value: "
-                f"those are whole, from {low} to {high}\n{QUANTIZE_OR_CAST}"
+                f"those are whole, from {low} to {high}\n{_QUANTIZE_OR_CAST}"
             )
 
     def _error(self, cause: str) -> InvalidValueError:
