@@ -80,7 +80,7 @@ def _within(values: Distribution, threshold: float) -> tuple[float, float]:
 
 def entropy(values: Distribution, scheme: Scheme) -> Levels:
     """The threshold on magnitudes at which quantizing changes the histogram least, by KL divergence."""
-    values = values.without_zeros()  # zero is exact at every threshold, and its spike would swamp the rest
+    values = values.without_zeros()
     magnitudes = values.magnitudes()
     least = magnitudes.quantiles(1 - _ENTROPY_MOST_CLIPPED).item()
     thresholds = np.geomspace(magnitudes.maximum, least, _ENTROPY_THRESHOLDS).tolist()
@@ -89,9 +89,10 @@ def entropy(values: Distribution, scheme: Scheme) -> Levels:
     # The bars are even over the bulk and widen beyond it, so that an outlier takes few of them.
     start, stop = np.arcsinh(np.array([values.minimum, values.maximum]) / least) * _ENTROPY_BARS
     edges = least * np.sinh(np.arange(np.floor(start) - 1, stop + 2) / _ENTROPY_BARS)
-    counts = np.diff(values.count_up_to(edges))
-    used = counts > 0
-    bars = (edges[1:] + edges[:-1])[used] / 2, np.diff(edges)[used], counts[used]
+    centres, counts = (edges[1:] + edges[:-1]) / 2, np.diff(values.count_up_to(edges))
+    # Zero has a code at every threshold, and a spike at or beside it would swamp the rest.
+    used = (counts > 0) & (np.abs(centres) > least / _ENTROPY_BARS)
+    bars = centres[used], np.diff(edges)[used], counts[used]
     return min(candidates, key=lambda levels: _divergence(*bars, levels, scheme.steps))
 
 

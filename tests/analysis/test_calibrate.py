@@ -210,6 +210,15 @@ def test_entropy_keeps_the_bulk_and_drops_a_far_outlier(count, dtype):
     assert 2.5 < encoding.scale * np.iinfo(dtype).max < (6 if dtype == "int8" else 200)
 
 
+def test_entropy_is_not_drawn_to_the_tiny_weights_of_dead_channels():
+    x = sample("laplace", 30_000)
+    dead = np.append(x, 1e-7 * x[:6000])
+    assert (
+        qk.calibrate(dead, "int8", method="entropy").scale
+        > 0.8 * qk.calibrate(x, "int8", method="entropy").scale
+    )
+
+
 def test_entropy_clips_nothing_of_a_flat_distribution_and_ignores_zeros():
     x = np.random.default_rng(0).uniform(0, 5.1, BINNED)
     encoding = qk.calibrate(x, "uint8", method="entropy")
