@@ -1,11 +1,13 @@
 """Finds the commands, and hands them to Typer."""
 
 import inspect
+import math
+import re
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup
@@ -71,22 +73,29 @@ def _root(
     """Bit-exact quantization arithmetic and tensor tools for edge NPUs and DSPs."""
 
 
-class _Examples:
-    """Shows the epilog as examples, unwrapped so that each can be copied whole."""
+class _Shared:
+    """What commands and groups of commands both do."""
 
     epilog: str | None
 
+    def make_parser(self: Any, ctx: Any) -> Any:
+        annotations = getattr(self.callback, "__annotations__", {})
+        for parameter in self.get_params(ctx):
+            _accept_plain_values(parameter, annotations.get(parameter.name))
+        return super().make_parser(ctx)  # type: ignore[misc]
+
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        """Examples, unwrapped so that each can be copied whole."""
         if self.epilog:
             with formatter.section("Examples"):
                 formatter.write("".join(f"  {line}\n" for line in self.epilog.splitlines()))
 
 
-class _Group(_Examples, TyperGroup):
+class _Group(_Shared, TyperGroup):
     pass
 
 
-class _Command(_Examples, TyperCommand):
+class _Command(_Shared, TyperCommand):
     """Help with a heading for each group of options."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
@@ -105,6 +114,29 @@ class _Command(_Examples, TyperCommand):
             if records:
                 with formatter.section(heading):
                     formatter.write_dl(records)
+
+
+def _accept_plain_values(parameter: Any, annotation: Any) -> None:
+    """Let text, switches, whole numbers and absent options bypass Typer's validation.
+
+    It imports Pydantic, which takes longer than converting a typical tensor. All else still goes there.
+    """
+    kind = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+    is_text = kind in (str, str | None, list[str], list[str] | None)
+    is_integer = kind in (int, int | None) and parameter.max is None
+    lowest = -math.inf if parameter.min is None else parameter.min
+    validate = parameter.process_value
+
+    def process_value(context: Any, value: Any) -> Any:
+        if is_integer and re.fullmatch(r"-?[0-9]{1,18}", str(value)) and int(value) >= lowest:
+            value = int(value)
+        elif not (
+            (is_text and value) or isinstance(value, bool) or (value is None and not parameter.required)
+        ):
+            return validate(context, value)
+        return value if parameter.callback is None else parameter.callback(context, parameter, value)
+
+    parameter.process_value = process_value
 
 
 def _name(argument: TyperArgument) -> str:
