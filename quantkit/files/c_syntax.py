@@ -9,6 +9,10 @@ noexcept not not_eq nullptr operator or or_eq private protected public register 
 restrict return short signed sizeof static static_assert static_cast std struct switch template this
 thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void volatile
 while xor xor_eq"""
+# What <math.h> declares, and a tensor might well be called.
+_MATH = (
+    "INFINITY NAN abs ceil cos erf exp floor gamma index j0 j1 log log2 nan pow round sin sqrt tan tanh y0 y1"
+)
 
 
 def c_identifier(text: str) -> str:
@@ -16,7 +20,7 @@ def c_identifier(text: str) -> str:
     name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
     if not name[:1].isalpha():
         return f"tensor_{name}".rstrip("_")
-    return f"{name}_data" if name in _KEYWORDS.split() or name.endswith("_t") else name
+    return f"{name}_data" if name in f"{_KEYWORDS} {_MATH}".split() or name.endswith("_t") else name
 
 
 def c_comment(text: str) -> str:

@@ -1,17 +1,15 @@
-"""Little-endian elements with no header."""
+"""Little-endian elements with no header. That is the native order of every CPU that Numba supports."""
 
 import math
-import sys
 from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
 
+from quantkit.files.names import Shape
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
 from quantkit.files.source import Source
 from quantkit.files.writer import Writer
-
-assert sys.byteorder == "little"  # as on every CPU that Numba supports
 
 
 def read_elements(source: Source, dtype: np.dtype[Any]) -> Generator[np.ndarray, None, int]:
@@ -29,6 +27,16 @@ def read_elements(source: Source, dtype: np.dtype[Any]) -> Generator[np.ndarray,
             return total
 
 
+def check_byte_count(source: Source, size: int, dtype: np.dtype[Any], shape: Shape | None) -> None:
+    if shape is not None and size != (needed := math.prod(shape) * dtype.itemsize):
+        raise source.error(f"it has {size} bytes, but shape {shape} of {dtype} needs {needed}; check both")
+    if spare := size % dtype.itemsize:
+        raise source.error(
+            f"it has {size} bytes, but {dtype} takes {dtype.itemsize} an element, so {size - spare} or "
+            f"{size - spare + dtype.itemsize} would fit; check the type"
+        )
+
+
 class RawReader(Reader):
     needs_type = True
 
@@ -39,19 +47,9 @@ class RawReader(Reader):
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         if self._source.size is not None:
-            self._check_size(self._source.size, dtype)
-        self._check_size((yield from read_elements(self._source, dtype)), dtype)
-
-    def _check_size(self, size: int, dtype: np.dtype[Any]) -> None:
-        if self.shape is not None and size != (needed := math.prod(self.shape) * dtype.itemsize):
-            raise self._source.error(
-                f"it has {size} bytes, but shape {self.shape} of {dtype} needs {needed}; check both"
-            )
-        if spare := size % dtype.itemsize:
-            raise self._source.error(
-                f"it has {size} bytes, but {dtype} takes {dtype.itemsize} an element, so {size - spare} or "
-                f"{size - spare + dtype.itemsize} would fit; check the type"
-            )
+            check_byte_count(self._source, self._source.size, dtype, self.shape)
+        size = yield from read_elements(self._source, dtype)
+        check_byte_count(self._source, size, dtype, self.shape)
 
 
 class RawWriter(Writer):

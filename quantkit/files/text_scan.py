@@ -43,7 +43,8 @@ def _scan_as_it_is(syntax: Syntax, block: Block) -> Scan:
     mark = ord("," if syntax.commas is Commas.DECIMAL else ".")
     limits = code_range(syntax.dtype) if codes else (0, 0)
     kernel = load_kernel("text_scan.scan", codes)
-    values = values[: kernel(*block, values, deferred, fields, mark, syntax.tabs_separate, *limits)]
+    scratch = np.empty(field.SCRATCH_SIZE, np.int32)
+    values = values[: kernel(*block, values, deferred, fields, scratch, mark, syntax.tabs_separate, *limits)]
     report = fields.tolist()
     faults = [_settle(syntax, block, deferred[: report[field.DEFERRED]], values, report)]
     if report[field.EMPTY_CELL_AT] >= 0:

@@ -21,18 +21,23 @@ def item(array: Any, index: int) -> Any:
     return array[np.uint64(index)]
 
 
-def _pointer(context: Any, builder: Any, kind: Any, text: Any, at: Any, element: Any) -> Any:
-    array = context.make_array(kind)(context, builder, text)
+def pointer_to(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector: Any) -> Any:
+    """A pointer to `vector`, an LLVM vector of the array's elements, from index `at`."""
+    fields = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
-        size = element.count if isinstance(element, ir.VectorType) else element.width // 8
-        for index in at, builder.add(at, at.type(size - 1)):
-            cgutils.do_boundscheck(context, builder, index, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [at]), element.as_pointer())
+        for index in at, builder.add(at, at.type(vector.count - 1)):
+            cgutils.do_boundscheck(context, builder, index, fields.nitems)
+    return builder.bitcast(builder.gep(fields.data, [at]), vector.as_pointer())
+
+
+def load_lanes(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: int) -> Lanes:
+    vector = ir.VectorType(context.get_data_type(kind.dtype), count)
+    pointer = pointer_to(context, builder, kind, array, at, vector)
+    return Lanes(builder, builder.load(pointer, align=1), kind.dtype.name)
 
 
 def _digit_values(context: Any, builder: Any, kind: Any, text: Any, at: Any) -> Lanes:
-    pointer = _pointer(context, builder, kind, text, at, ir.VectorType(_BYTE, WINDOW))
-    return Lanes(builder, builder.load(pointer, align=1), "uint8") - ord("0")
+    return load_lanes(context, builder, kind, text, at, WINDOW) - ord("0")
 
 
 @intrinsic
@@ -40,21 +45,53 @@ def store_word(_: Any, text: Any, at: Any, word: Any) -> Any:
     """Write the eight bytes of `word`, lowest first."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _pointer(context, builder, text, *arguments[:2], _WORD), align=1)
+        eight = builder.bitcast(arguments[2], ir.VectorType(_BYTE, 8))
+        builder.store(eight, pointer_to(context, builder, text, *arguments[:2], eight.type), align=1)
 
     return types.void(text, INTEGER, INTEGER), emit
 
 
 @intrinsic
 def trailing_zeros(_: Any, word: Any) -> Any:
-    """How many of the lowest bits are 0. Some bit must be 1."""
-    return INTEGER(INTEGER), lambda _, builder, __, arguments: builder.cttz(arguments[0], cgutils.true_bit)
+    """How many of the lowest bits are 0; 64 if all are."""
+    return INTEGER(INTEGER), lambda _, builder, __, arguments: builder.cttz(arguments[0], cgutils.false_bit)
 
 
 @intrinsic
 def leading_zeros(_: Any, word: Any) -> Any:
     """How many of the highest bits are 0; 64 if all are."""
     return INTEGER(INTEGER), lambda _, builder, __, arguments: builder.ctlz(arguments[0], cgutils.false_bit)
+
+
+@intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    return INTEGER(INTEGER), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
+def nearest_integer(_: Any, value: Any) -> Any:
+    """Rounds half to even, in one instruction where `int(np.rint(value))` takes two."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_WORD, [ir.DoubleType()])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.llrint.i64.f64"), arguments
+        )
+
+    return INTEGER(types.float64), emit
+
+
+@intrinsic
+def find_all(_: Any, text: Any, at: Any, byte: Any) -> Any:
+    """Bit i is 1 if byte `at + i` equals `byte`, for 64 bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wanted = Lanes.splat(builder, builder.trunc(arguments[2], _BYTE), "uint8", 64)
+        return builder.bitcast(
+            load_lanes(context, builder, text, *arguments[:2], 64).equals(wanted).value, _WORD
+        )
+
+    return INTEGER(text, INTEGER, INTEGER), emit
 
 
 @intrinsic

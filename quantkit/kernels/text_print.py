@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from quantkit.kernels.compiler import Kernel, inlined, outlined, reads, writes
-from quantkit.kernels.text_bytes import item, leading_zeros, store_word, trailing_zeros
+from quantkit.kernels.text_bytes import item, leading_zeros, nearest_integer, store_word, trailing_zeros
 
 
 def _word(text: bytes) -> int:
@@ -19,6 +19,7 @@ _FIXED_FRACTION, _NO_FRACTION = _word(b".000000\n"), _word(b".0\n")
 _POWERS = np.array([10**exponent for exponent in range(17)], np.int64)
 # The four digits of each number, a byte each, in the order that they are written.
 _FOUR_DIGITS = (np.arange(10_000)[:, None] // _POWERS[3::-1] % 10).astype(np.uint8).view(np.uint32).ravel()
+_SHORT_NUMBERS = np.array([_word(b"%d" % number) | len(str(number)) << 32 for number in range(10_000)])
 
 # For each float32 exponent field: the gap between neighbours, and the largest power of ten within it.
 _GAPS = [2.0 ** (max(field, 1) - 150) for field in range(255)]
@@ -48,8 +49,12 @@ def _put(out: Any, at: int, byte: int) -> int:
 
 @inlined
 def _put_short(out: Any, at: int, number: int) -> int:
+    if number < 10_000:
+        entry = item(_SHORT_NUMBERS, number)
+        store_word(out, at, entry)
+        return at + (entry >> 32)
     digits = _eight_digits(number)
-    unused = trailing_zeros(digits | 1 << 56) & 56
+    unused = trailing_zeros(digits) & 56
     store_word(out, at, digits >> unused | _ZEROS)
     return at + 8 - (unused >> 3)
 
@@ -96,7 +101,7 @@ def _put_fixed(out: Any, at: int, value: float, bits: int) -> int:
         store_word(out, at, _FIXED_FRACTION)
         return at + 8
     # 24 bits times 10**6 is exact in float64, so this is the only rounding, to even as in C.
-    whole, millionths = _divided(np.int64(np.rint(value * 1e6)), 10**6)
+    whole, millionths = _divided(nearest_integer(value * 1e6), 10**6)
     at = _put_integer(out, at, whole)
     high, low = _divided(millionths, 1000)
     digits = np.int64(item(_FOUR_DIGITS, high)) | np.int64(item(_FOUR_DIGITS, low)) << 24
@@ -126,8 +131,8 @@ def _put_exact(out: Any, at: int, value: float, bits: int) -> int:
     field = (bits - 1) >> 23  # below a power of two, the gap is that of the field before
     scaled, place = value * item(_SCALES, field), item(_PLACES, field)
     # At most one multiple of ten is nearer to this float than to its neighbours, and it is shorter.
-    ten = np.rint(scaled * 0.1) * 10
-    digits = np.int64(ten if abs(ten - scaled) < item(_REACHES, field) else np.rint(scaled))
+    ten, nearest = nearest_integer(scaled * 0.1) * 10, nearest_integer(scaled)
+    digits = nearest + (ten - nearest) * (abs(ten - scaled) < item(_REACHES, field))
     if 1e-4 <= value < 1e16:
         decimals = (digits - whole * item(_POWERS, -place)) * item(_POWERS, 16 + place)
         return _put(out, _put_decimals(out, _put_short(out, at, whole), decimals), _LF)

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from quantkit.kernels.compiler import INTEGER, Kernel, inlined, outlined, reads, writes
-from quantkit.kernels.text_bytes import WINDOW, digit_groups, item, non_digits, trailing_zeros
+from quantkit.kernels.text_bytes import (
+    WINDOW,
+    count_ones,
+    digit_groups,
+    find_all,
+    item,
+    non_digits,
+    trailing_zeros,
+)
+from quantkit.kernels.text_columns import DOUBT, GROUP, group_converter
 from quantkit.kernels.text_report import (
     COMMA_AT,
     COMMENT_AT,
@@ -21,7 +30,8 @@ from quantkit.kernels.text_report import (
     SHORT_ROW_AT,
 )
 
-_TAB, _LF, _CR, _PLUS, _COMMA, _MINUS, _ZERO, _E, _SQUARE_OPEN, _SQUARE_CLOSE = b"\t\n\r+,-0e[]"
+_TAB, _LF, _CR, _BLANK, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E = b"\t\n\r +,-.0e"
+_SQUARE_OPEN, _SQUARE_CLOSE = b"[]"
 _NAN, _INF = (int.from_bytes(word, "little") for word in (b"nan", b"inf"))
 
 # The kinds of byte. Those from _SPACE on end a token.
@@ -32,9 +42,11 @@ for _kind, _members in enumerate((b"", b"\"'", b"[({", b" \t\v\f\x1a", b"\n\r", 
 
 # Past these exponents, any mantissa that fits the window gives zero or infinity.
 _LOWEST, _HIGHEST = -90, 50
-_POWERS = np.array([float(f"1e{exponent}") for exponent in range(_LOWEST, _HIGHEST + 1)])
+_SIGNED_POWERS = np.array(
+    [float(f"{sign}1e{power}") for power in range(_LOWEST, _HIGHEST + 1) for sign in "+-"]
+)
 _WHOLE_POWERS = np.array([10**exponent for exponent in range(20)], np.uint64)
-_DOUBT = 2.0**-49  # twice the most that the roundings in `_real` can add up to
+_MOST_PATIENCE = 1024  # tokens
 
 
 @inlined
@@ -48,23 +60,28 @@ def _is_digit(text: Any, at: int) -> bool:
 
 
 @inlined
-def _real(groups: Any, exponent: int, sign: int, low: int, high: int) -> tuple[Any, bool]:
-    """The float32, and whether every number this close to the float64 estimate rounds to it."""
-    mantissa = np.float64(groups[0] * 10**8 + groups[1]) * 1e16 + np.float64(groups[2] * 10**8 + groups[3])
-    estimate = mantissa * item(_POWERS, min(max(exponent, _LOWEST), _HIGHEST) - _LOWEST) * sign
-    value = np.float32(estimate * (1 - _DOUBT))
-    return value, value == np.float32(estimate * (1 + _DOUBT))
+def _is_blank(byte: int) -> bool:
+    return (byte == _LF) | (byte == _CR) | (byte == _BLANK)
 
 
 @inlined
-def _code(groups: Any, exponent: int, sign: int, low: int, high: int) -> tuple[Any, bool]:
+def _real(groups: Any, exponent: int, negative: int, low: int, high: int) -> tuple[Any, bool]:
+    """The float32, and whether every number this close to the float64 estimate rounds to it."""
+    mantissa = np.float64(groups[0] * 10**8 + groups[1]) * 1e16 + np.float64(groups[2] * 10**8 + groups[3])
+    estimate = mantissa * item(_SIGNED_POWERS, 2 * (exponent - _LOWEST) + negative)
+    value = np.float32(estimate * (1 - DOUBT))
+    return value, value == np.float32(estimate * (1 + DOUBT))
+
+
+@inlined
+def _code(groups: Any, exponent: int, negative: int, low: int, high: int) -> tuple[Any, bool]:
     """The integer, and whether it is exact and in range."""
     mantissa = np.uint64(groups[1]) * np.uint64(10**16) + np.uint64(groups[2] * 10**8 + groups[3])
     sure = groups[0] == 0 and groups[1] < 1000 and -19 <= exponent <= 0
     if sure and exponent:
         power = item(_WHOLE_POWERS, -exponent)
         mantissa, sure = mantissa // power, mantissa % power == 0
-    value = np.int64(mantissa) * sign
+    value = (np.int64(mantissa) ^ -negative) + negative
     return value, sure & (np.int64(mantissa) >= 0) & (low <= value) & (value <= high)
 
 
@@ -91,6 +108,33 @@ def _token_end(text: Any, at: int, stop: int, mark: int) -> int:
     return at
 
 
+@inlined
+def _count_lines(text: Any, start: int, stop: int) -> int:
+    lines = 0
+    for at in range(start, stop, 64):
+        feeds, returns = find_all(text, at, _LF), find_all(text, at, _CR)
+        lines += count_ones(feeds | returns & ~find_all(text, at + 1, _LF))
+    return lines
+
+
+@inlined
+def _find_edges(text: Any, at: int, stop: int, edges: Any) -> int:
+    """List where the next tokens between blanks start and end, in turn, and return how many places."""
+    found, was_in_token = 0, 0
+    for window in range(at, min(stop + 1, at + edges.size - 128), 64):
+        in_token = ~(
+            find_all(text, window, _LF) | find_all(text, window, _CR) | find_all(text, window, _BLANK)
+        )
+        changes, was_in_token = in_token ^ (in_token << 1 | was_in_token), in_token >> 63 & 1
+        slot, found = found, found + count_ones(changes)
+        while changes:
+            for step in range(8):  # writing a few too many is cheaper than a mispredicted branch
+                edges[np.uint64(slot + step)] = window + trailing_zeros(changes)
+                changes &= changes - 1
+            slot += 8
+    return found
+
+
 def scan(codes: bool) -> Kernel:
     """Fills `out` from `text[start:stop]` and returns the count. `low` and `high` limit codes.
 
@@ -98,6 +142,7 @@ def scan(codes: bool) -> Kernel:
     room for a token in every second byte.
     """
     convert = _code if codes else _real
+    convert_group = group_converter(codes)
 
     @inlined
     def number(text: Any, at: int, mark: int, low: int, high: int) -> tuple[Any, bool, int, int]:
@@ -117,13 +162,40 @@ def scan(codes: bool) -> Kernel:
         exponent, end = 0, at + length
         if item(text, end) | 0x20 == _E:
             exponent, end = _exponent(text, end)
-        value, sure = convert(groups, exponent - decimals, 1 - 2 * negative, low, high)
+        value, sure = convert(groups, min(max(exponent - decimals, _LOWEST), _HIGHEST), negative, low, high)
         if not codes and length == signed:
             word = (item(text, end) | item(text, end + 1) << 8 | item(text, end + 2) << 16) | 0x202020
             special = np.float32(np.nan if word == _NAN else np.inf)
             is_special = (word == _NAN) | (word == _INF)
             return np.copysign(special, np.float32(1 - 2 * negative)), is_special, end + 3, 1
         return value, sure & (count > 0) & (length < WINDOW), end, end - at - whole
+
+    @outlined
+    def plain_run(
+        text: Any, at: int, stop: int, out: Any, count: int, edges: Any, low: int, high: int
+    ) -> tuple[int, int, int]:
+        """Go on from a token's end, a group at a time, while there are only numbers, spaces and line ends.
+
+        This is the usual file. Returns the last token's end, the count, and 0 if all were integers.
+        """
+        not_integers = 0
+        while True:
+            found = _find_edges(text, at, stop, edges) // (2 * GROUP) * (2 * GROUP)
+            if not found:
+                return at, count, not_integers
+            for first in range(0, found, 2 * GROUP):
+                doubtful, points = convert_group(text, edges, first, out, count, low, high)
+                while doubtful:
+                    index = trailing_zeros(doubtful)
+                    start, end = item(edges, first + 2 * index), item(edges, first + 2 * index + 1)
+                    value, sure, reached, extra = number(text, np.int64(start), _POINT, low, high)
+                    if not sure or reached != end:
+                        at = np.int64(item(edges, first + 2 * index - 1)) if index else at
+                        return at, count + index, not_integers | points & (1 << index) - 1
+                    out[np.uint64(count + index)] = value
+                    doubtful, not_integers = doubtful & (doubtful - 1), not_integers | extra
+                at, count = np.int64(item(edges, first + 2 * GROUP - 1)), count + GROUP
+                not_integers |= points
 
     def function(
         text: Any,
@@ -132,22 +204,24 @@ def scan(codes: bool) -> Kernel:
         out: Any,
         deferred: Any,
         report: Any,
+        scratch: Any,
         mark: int,
         tabs_separate: int,
         low: int,
         high: int,
     ) -> int:
-        at, count, lines, not_integers = start, 0, 0, 0
+        at, count, not_integers, next_try, patience = start, 0, 0, 0, 0
         # Of the current line: the count at its start and at its last separator, and its separators.
         line_count = cell_count = separators = 0
         gap, earlier_separators, earlier_is_open = -1, 0, False
         while at < stop:
             byte, kind = item(text, at), _kind_at(text, at)
             if kind <= _QUOTE:
-                value, sure, end, extra = number(text, at + (kind == _QUOTE), mark, low, high)
-                if kind == _QUOTE:
-                    sure &= item(text, end) == byte
-                    end += 1
+                if kind == _TOKEN:
+                    value, sure, end, extra = number(text, at, mark, low, high)
+                else:
+                    value, sure, end, extra = number(text, at + 1, mark, low, high)
+                    sure, end = sure & (item(text, end) == byte), end + 1
                 if sure and _kind_at(text, end) >= _SPACE:
                     out[np.uint64(count)] = value
                     not_integers |= extra
@@ -157,8 +231,12 @@ def scan(codes: bool) -> Kernel:
                     deferred[slot], deferred[slot + 1], deferred[slot + 2] = count, at, end
                     report[DEFERRED] += 1
                 at, count = end, count + 1
-                if item(text, at) == _LF and separators == 0:  # one value a line is the usual file
-                    at, lines, line_count, cell_count = at + 1, lines + 1, count, count
+                if count >= next_try and not separators and mark == _POINT and _is_blank(item(text, at)):
+                    at, reached, extra = plain_run(text, at, stop, out, count, scratch, low, high)
+                    # Where runs are short, as between the brackets of rows, trying costs more than it saves.
+                    patience = 0 if reached - count > 4 * GROUP else min(2 * patience + 1, _MOST_PATIENCE)
+                    count, next_try, not_integers = reached, reached + patience, not_integers | extra
+                    line_count, cell_count, earlier_separators = count - 1, count - 1, 0
                 continue
             if kind == _SEPARATOR or (byte == _TAB and tabs_separate):
                 if count == cell_count and gap < 0:
@@ -174,7 +252,6 @@ def scan(codes: bool) -> Kernel:
                     if separators == earlier_separators and separators and is_open != earlier_is_open:
                         report[SHORT_ROW_AT] = at
                     earlier_separators, earlier_is_open = separators, is_open
-                lines += not (byte == _CR and item(text, at + 1) == _LF)
                 line_count, cell_count, separators, gap = count, count, 0, -1
             elif kind == _COMMENT:
                 report[COMMENT_AT] = at
@@ -185,9 +262,9 @@ def scan(codes: bool) -> Kernel:
                 if kind == _CLOSE:
                     cell_count = -1  # a whole list fills its cell
             at += 1
-        report[LINES], report[NOT_INTEGERS] = lines, not_integers
+        report[LINES], report[NOT_INTEGERS] = _count_lines(text, start, stop), not_integers
         report[EMPTY_CELL_AT] = gap if count > line_count else -1
         return count
 
-    results = writes("int64" if codes else "float32"), writes("int32"), writes("int64")
+    results = writes("int64" if codes else "float32"), writes("int32"), writes("int64"), writes("int32")
     return Kernel(function, (reads("uint8"), INTEGER, INTEGER, *results, *[INTEGER] * 4))

@@ -1,0 +1,96 @@
+"""A picture as a network's input: upright, RGB or grey, resized, and `(pixel - mean) / std`."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from quantkit.arrays import FLOAT32, as_reals
+from quantkit.errors import InvalidValueError, import_extra
+from quantkit.files.names import Shape
+from quantkit.files.reader import CHUNK_ELEMENTS, Reader
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+MAX_ELEMENTS = 1 << 28
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class _Geometry(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    channels_first: bool = False
+
+
+def _geometry(shape: Shape) -> _Geometry:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise InvalidValueError(
+            f"shape {shape} is too large for an image: the limit is {MAX_ELEMENTS} elements"
+        )
+    if len(shape) >= 2 and math.prod(shape[:-3]) == 1 and all(shape):
+        first, second, third = (1, *shape)[-3:]
+        if len(shape) > 2 and third in _MODES:
+            return _Geometry(first, second, third)
+        if first in _MODES:
+            return _Geometry(second, third, first, channels_first=True)
+    raise InvalidValueError(
+        f"shape {shape} is not that of one image; give 1,H,W,C or 1,C,H,W or H,W, with 1, 3 or 4 channels"
+    )
+
+
+def _per_channel(what: str, given: ArrayLike | None, default: float, channels: int) -> np.ndarray:
+    values = as_reals(default if given is None else given).ravel()
+    if values.size not in (1, channels) or not np.isfinite(values).all():
+        raise InvalidValueError(f"--{what} must be one finite number, or one for each of {channels} channels")
+    return values
+
+
+class ImageReader(Reader):
+    takes_mean_and_std = True
+
+    def _open(self) -> None:
+        wanted = None if self.shape is None else _geometry(self.shape)
+        pixels = self._pixels(wanted)
+        channels = pixels.shape[2]
+        mean = _per_channel("mean", self._options.mean, 0, channels)
+        std = _per_channel("std", self._options.std, 1, channels)
+        if not std.all():
+            raise InvalidValueError("--std must not be 0")
+        values = (pixels.astype(FLOAT32) - mean) / std
+        self._values = (values.transpose(2, 0, 1) if wanted and wanted.channels_first else values).ravel()
+        self._declare(FLOAT32, None if wanted else pixels.shape)
+
+    def _pixels(self, wanted: _Geometry | None) -> np.ndarray:
+        """Rows, columns and channels."""
+        pillow, operations = (
+            import_extra(f"PIL.{module}", extra="images", purpose="reading an image")
+            for module in ("Image", "ImageOps")
+        )
+        data = io.BytesIO(self._source.readall())
+        try:
+            image = operations.exif_transpose(pillow.open(data, formats=("PNG", "JPEG", "BMP", "WEBP")))
+        except pillow.UnidentifiedImageError:
+            raise self._source.error("this is not a PNG, JPEG or BMP image") from None
+        except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+            raise self._source.error(f"the image cannot be decoded: {error}") from None
+        is_grey = pillow.getmodebase(image.mode) == "L" and image.mode != "P"
+        channels = wanted.channels if wanted else 1 if is_grey else 3
+        if image.mode.startswith("I"):  # Pillow's own conversion would clip these to 255
+            self._note("its 16-bit pixels are scaled to run from 0 to 255")
+            image = pillow.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+        if image.has_transparency_data:
+            image = image.convert("RGBA")  # from which dropping alpha keeps the colours
+        image = image.convert(_MODES[channels])
+        if wanted:
+            image = image.resize((wanted.width, wanted.height), pillow.Resampling.BILINEAR)
+        return np.asarray(image).reshape(image.height, image.width, channels)
+
+    def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        for start in range(0, self._values.size, CHUNK_ELEMENTS):
+            yield self._values[start : start + CHUNK_ELEMENTS]

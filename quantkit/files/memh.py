@@ -1,0 +1,67 @@
+"""Hexadecimal words for Verilog's `$readmemh`: two's complement, or a float's bits."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from quantkit.files import tokens
+from quantkit.files.commented import uncommented_blocks
+from quantkit.files.reader import Reader
+from quantkit.files.writer import Writer
+
+_HEX_DIGITS, _SPACES = b"0123456789abcdefABCDEF", b" \t\n\v\f"
+
+
+class HexReader(Reader):
+    needs_type = True
+
+    def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        count = 0
+        for text, line in uncommented_blocks(self._source):
+            words = text.split()
+            if text.translate(None, _HEX_DIGITS + _SPACES) or set(map(len, words)) - {2 * dtype.itemsize}:
+                bits = np.array(self._irregular_words(text, line, count, dtype), f"u{dtype.itemsize}")
+            else:
+                bits = np.frombuffer(bytes.fromhex(text.decode()), f">u{dtype.itemsize}")
+            count += bits.size
+            yield bits.astype(f"u{dtype.itemsize}").view(dtype)
+        if not count:
+            raise self._source.error("it is empty: it holds no words")
+
+    def _irregular_words(self, text: bytes, line: int, count: int, dtype: np.dtype[Any]) -> list[int]:
+        words: list[int] = []
+        for match in re.finditer(rb"\S+", text):
+            try:
+                word = _word(match[0].removeprefix(b"@"))
+                if match[0].startswith(b"@"):
+                    if word != count + len(words):
+                        cause = f"is not the next address, @{count + len(words):x}; a tensor has no gaps"
+                        raise tokens.TokenError(f"{tokens.shown(match[0])} {cause}")
+                elif word >> 8 * dtype.itemsize:
+                    raise tokens.TokenError(f"{tokens.shown(match[0])} is wider than {dtype}; check the type")
+                else:
+                    words.append(word)
+            except tokens.TokenError as error:
+                raise self._source.error(str(error), line + text.count(b"\n", 0, match.start())) from None
+        return words
+
+
+def _word(token: bytes) -> int:
+    tokens.check_length(token)
+    if re.fullmatch(rb"(?i)(?:0x)?[\da-f][\da-f_]*", token):
+        return int(token.replace(b"_", b""), 16)
+    if re.fullmatch(rb"(?i)[\da-fxz_]+", token):
+        raise tokens.TokenError(f"{tokens.shown(token)} has unknown bits: the simulation never set this word")
+    if token.startswith(b":"):
+        raise tokens.TokenError("this is Intel HEX, not $readmemh words; objcopy -O binary makes it raw")
+    raise tokens.TokenError(
+        f"{tokens.shown(token)} is not a hexadecimal word; correct it, or remove its line"
+    )
+
+
+class HexWriter(Writer):
+    def _write(self, chunk: np.ndarray) -> None:
+        big_endian = chunk.view(f"u{chunk.itemsize}").byteswap()
+        self._stream.write(f"{big_endian.data.hex(chr(10), chunk.itemsize)}\n".encode())
