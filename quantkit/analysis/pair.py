@@ -9,7 +9,7 @@ import numpy as np
 
 from quantkit.arrays import as_numbers, as_reals
 from quantkit.convert import count_losses, dequantize, quantize
-from quantkit.encodings import FLOAT_TYPES, Affine, Encoding, Plain, code_range
+from quantkit.encodings import FLOAT_TYPES, Affine, Encoding, Plain
 from quantkit.errors import InvalidValueError
 
 if TYPE_CHECKING:
@@ -138,36 +138,21 @@ def _rounded_to(side: Side, encoding: Encoding, runtime: str) -> Side:
 def _in_codes(
     sides: tuple[Side, Side], affine: Affine, runtime: str, shape: tuple[int, ...]
 ) -> tuple[Side, Side]:
-    def reals(side: Side) -> np.ndarray:
-        return as_reals(side.given).reshape(-1 if affine.axis is None else shape)
+    affine.parameters(shape)  # refuses scales that do not fit their axis
+    layout = -1 if affine.axis is None else shape
+    reals = {side.name: as_reals(side.given).reshape(layout) for side in sides if side.is_real}
+    clipped = {name: count_losses(x, affine, runtime=runtime).saturated for name, x in reals.items()}
+    # Two real tensors must not agree just because both saturate, or because NaN has a code.
+    both_real = len(reals) == 2
+    if both_real and all(clipped.values()) and affine.dtype.itemsize < 4:
+        affine = Affine("int32", affine.scale, affine.zero_point, affine.axis)
 
     def encoded(side: Side) -> Side:
         if not side.is_real:
             return side
-        x = reals(side)
-        codes = quantize(x, affine, runtime=runtime).reshape(-1)
-        return replace(side, compared=codes, clipped=count_losses(x, affine, runtime=runtime).saturated)
+        codes = quantize(reals[side.name], affine, runtime=runtime).reshape(-1)
+        if both_real and side.nans:
+            codes = np.where(np.isnan(side.given), np.nan, codes)
+        return replace(side, compared=codes, clipped=clipped[side.name])
 
-    def unlimited(side: Side) -> Side:
-        x = reals(side)
-        scales, zero_points = affine.parameters(x.shape)
-        low, high = code_range(affine.dtype)
-        with np.errstate(over="ignore"):
-            codes = (np.rint(x / scales) + zero_points.astype(np.float32)).reshape(-1)
-        outside = np.flatnonzero(~((codes >= low) & (codes <= high)))
-        compared = side.compared.astype(codes.dtype if affine.dtype.itemsize < 4 else np.float64)
-        compared[outside] = codes[outside]
-        return replace(side, compared=compared)
-
-    affine.parameters(shape)  # refuses scales that do not fit their axis
-    expected, actual = encoded(sides[0]), encoded(sides[1])
-    # Two real tensors must not agree just because both saturate, or because NaN has a code.
-    if expected.clipped and actual.clipped:
-        return unlimited(expected), unlimited(actual)
-    if expected.is_real and actual.is_real and (expected.nans or actual.nans):
-        return _with_nans(expected), _with_nans(actual)
-    return expected, actual
-
-
-def _with_nans(side: Side) -> Side:
-    return replace(side, compared=np.where(np.isnan(side.given), np.nan, side.compared))
+    return encoded(sides[0]), encoded(sides[1])

@@ -112,7 +112,7 @@ class Comparison:
         """A figure of the histogram and of where the errors lie. Needs matplotlib."""
         from quantkit.analysis.comparison_plot import draw
 
-        return draw(self, self._pair)
+        return draw(self._pair, self.histogram, self._headline())
 
     def __repr__(self) -> str:
         sections = [[self._headline()], [f"{name:<12}{text}" for name, text in self._facts()]]

@@ -123,7 +123,9 @@ def unsigned_zero_point(case: Case) -> Iterator[Hypothesis]:
     def residual(source: Side, victim: Side, indices: np.ndarray) -> np.ndarray:
         added = 256 * (case.pair.parameters_at(indices)[1] < 0)
         codes = np.clip(np.rint(case.unrounded(source, indices)) + added, -128, 127)
-        return case.at(victim, indices) - codes
+        left = case.at(victim, indices) - codes
+        # The lowest code may stand for a value so low that even this does not saturate it.
+        return np.where((case.unrounded(source, indices) == -128) & (left < -1), np.nan, left)
 
     zero_point = int(np.min(affine.zero_point))
     for source, victim in case.both_ways():
@@ -156,13 +158,13 @@ def quantized_twice(case: Case) -> Iterator[Hypothesis]:
         return case.in_steps(victim.given[indices]) - case.at(source, indices)
 
     for source, victim in case.both_ways():
-        if victim.is_real:
+        if victim.is_real and not (as_reals(victim.given[case.sample]) % 1).any():
             yield Hypothesis(
                 "quantized-twice",
-                victim,
+                source,
                 partial(unscaled, source, victim),
                 f"{victim.name} holds codes, which were taken for real values and quantized again",
-                f"read it as codes: --{victim.name}-holds codes, or an integer array in Python",
+                f"read it as codes: --{victim.name}-dtype {case.pair.code_type}, or an integer array in Python",
             )
         values = case.at(victim, case.sample)
         yield Hypothesis(

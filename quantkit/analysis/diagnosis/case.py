@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,18 +17,20 @@ _REAL_RESOLUTION = 2.0**-15  # of the largest value
 # Stands in for NaN and for anything larger, in steps, so that arithmetic stays finite.
 HUGE = 2.0**54
 
+Residual: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """A fault that may have happened to one side, the `victim`.
+    """A fault that gives one side, the `predicted`, from the other.
 
     `residual(indices)` applies it and gives what still differs at those flat indices, in steps. It gives
     NaN where the fault says nothing, as in a header.
     """
 
     kind: str
-    victim: Side
-    residual: Callable[[np.ndarray], np.ndarray]
+    predicted: Side
+    residual: Residual
     detail: str
     fix: str
     parameters: Mapping[str, Any] = field(default_factory=dict)
@@ -38,6 +40,8 @@ class Hypothesis:
     freedom: int = 0
     #: Whether the fault drives codes to a limit, so that it may explain a tensor that is nearly constant.
     pins_codes: bool = False
+    #: Whether it predicts real values beyond the encoding's range, and not just that they saturate.
+    unlimited: bool = False
     #: Whether it has been found to reproduce every element.
     proven: bool = False
 
@@ -52,7 +56,7 @@ class Case:
             indices = np.arange(pair.count)
         else:
             random = np.random.default_rng(0).integers(pair.count, size=_SAMPLE)
-            indices = np.union1d(random, suspects[:_SAMPLE])
+            indices = np.union1d(random, suspects[: _SAMPLE // 4])
         expected, actual = (
             side.compared[indices].astype(np.float64) for side in (pair.expected, pair.actual)
         )

@@ -1,6 +1,6 @@
 """Whether a hypothesis explains a difference, and whether chance could have done as well.
 
-Evidence is measured in bits: how much shorter the victim is to write down with the hypothesis than
+Evidence is measured in bits: how much shorter one side is to write down with the hypothesis than
 without. Constant, sparse, smooth and tiny tensors are short anyway, so they cannot supply much.
 """
 
@@ -56,7 +56,7 @@ def _explains(before: np.ndarray, after: np.ndarray, freedom: int) -> bool:
 
 def _is_pinned(case: Case, hypothesis: Hypothesis, after: np.ndarray) -> bool:
     """Whether actual sits at a limit, as the hypothesis predicts. All zeros is a dead output instead."""
-    if not hypothesis.pins_codes or hypothesis.victim is not case.actual:
+    if not hypothesis.pins_codes or hypothesis.predicted is not case.actual:
         return False
     code = commonest(case.at(case.actual, case.sample))
     is_zero = code == 0 or code in case.pair.parameters_at(case.sample)[1]
@@ -64,9 +64,10 @@ def _is_pinned(case: Case, hypothesis: Hypothesis, after: np.ndarray) -> bool:
 
 
 def _own_bits(case: Case, hypothesis: Hypothesis, indices: np.ndarray) -> float:
-    """The victim's length in its shortest description that makes no use of the other side."""
-    values = np.rint(case.unrounded(hypothesis.victim, indices))
-    previous = np.rint(case.unrounded(hypothesis.victim, np.maximum(indices - 1, 0)))
+    """The predicted side's length in its shortest description that makes no use of the other side."""
+    read = case.unrounded if hypothesis.unlimited else case.at
+    values = np.rint(read(hypothesis.predicted, indices))
+    previous = np.rint(read(hypothesis.predicted, np.maximum(indices - 1, 0)))
     distinct, counts = np.unique(values, return_counts=True)
     from_commonest = np.abs(distinct - distinct[counts.argmax()])
     as_table = _entropy_bits(counts) + float(_size_classes(from_commonest).sum())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import permutations
 from typing import NamedTuple
@@ -18,7 +18,7 @@ Shape = tuple[int, ...]
 MAX_OFFSET = 4096
 _MAX_RANK = 5  # axes longer than 1
 _MAX_GUESSED_BATCH = 8
-_MAX_GUESSED_CHANNELS = 4
+_MAX_GUESSED_CHANNELS = 4  # beside a batch; any number without one
 # Thousands of candidates are tried on a few telling elements, and only the best on the whole sample.
 _PROBES = 32
 _FINALISTS = 4
@@ -69,22 +69,32 @@ def channel_order(case: Case) -> Iterator[Hypothesis]:
 def layout(case: Case) -> Iterator[Hypothesis]:
     """The axes are in another order. Without a shape, the usual ways to split the length are tried."""
     probes = _probes(case, case.actual)
-    for moves, extra_bits in ((_transpositions(case), 0), (_guessed_transpositions(case.pair.count), 2)):
-        if not moves:
-            continue
-        found = case.at(case.expected, _all_sources(moves, probes))
-        errors = np.abs(found - case.at(case.actual, probes)).sum(axis=1)
-        finalists = [moves[index] for index in np.argsort(errors, kind="stable")[:_FINALISTS]]
-        # A reader that gives the other layout often gives the other channel order too.
-        finalists += [
-            move._replace(channels=axis)
-            for move in moves
-            if move.permutation in _KNOWN_MOVES or len(move.shape) == 2
-            for axis in _colour_axes(move.shape)
+
+    def finalists(shapes: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        found = case.at(case.expected, _all_sources(shapes, orders, probes))
+        return np.argsort(np.abs(found - case.at(case.actual, probes)).sum(axis=1), kind="stable")[
+            :_FINALISTS
         ]
-        for move in finalists:
-            bits = math.log2(len(moves)) + extra_bits + (0 if move.channels is None else 2)
+
+    def hypotheses(moves: list[Move], usual: list[Move], bits: float) -> Iterator[Hypothesis]:
+        for move in moves:
             yield _layout_hypothesis(case, move, bits)
+        # A reader that gives the other layout often gives the other channel order too.
+        for move in usual:
+            for axis in (axis for axis, size in enumerate(move.shape) if size == 3):
+                yield _layout_hypothesis(case, move._replace(channels=axis), bits + 2)
+
+    for shape in _known_shapes(case):
+        if moves := _transpositions(case, shape):
+            best = finalists(np.array([m.shape for m in moves]), np.array([m.permutation for m in moves]))
+            usual = [move for move in moves if move.permutation in _KNOWN_MOVES]
+            yield from hypotheses([moves[index] for index in best], usual, math.log2(len(moves)))
+    count, guesses = case.pair.count, _guessed_shapes(case.pair.count)
+    if guesses.size:
+        best = guesses[finalists(guesses, np.broadcast_to([0, 2, 1, 3], guesses.shape))]
+        planes = [(count // 3, 3), (3, count // 3)] if count % 3 == 0 else []
+        usual = [Move(plane, (1, 0), guessed=True) for plane in planes]
+        yield from hypotheses([_swap(*shape) for shape in best.tolist()], usual, math.log2(len(guesses)) + 4)
 
 
 def _layout_hypothesis(case: Case, move: Move, bits: float) -> Hypothesis:
@@ -121,48 +131,47 @@ def _colour_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size in (3, 4)]
 
 
-def _transpositions(case: Case) -> list[Move]:
-    """Every order of the axes. A shape may describe either side, whichever of them it came with."""
+def _transpositions(case: Case, shape: Shape) -> list[Move]:
+    """Every order of the axes. The shape may describe either side, whichever of them it came with."""
     forward, backward = [], []
-    for shape in _known_shapes(case):
-        long_axes = [axis for axis, size in enumerate(shape) if size > 1]
-        for order in list(permutations(long_axes))[1:] if len(long_axes) <= _MAX_RANK else []:
-            placed = dict(zip(long_axes, order, strict=True))
-            move = Move(shape, tuple(placed.get(axis, axis) for axis in range(len(shape))))
-            forward.append(move)
-            backward.append(Move(move.result, tuple(np.argsort(move.permutation).tolist())))
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    for order in list(permutations(long_axes))[1:] if len(long_axes) <= _MAX_RANK else []:
+        placed = dict(zip(long_axes, order, strict=True))
+        move = Move(shape, tuple(placed.get(axis, axis) for axis in range(len(shape))))
+        forward.append(move)
+        backward.append(Move(move.result, tuple(np.argsort(move.permutation).tolist())))
     # Several moves can give the same order, and then the first is named.
     moves = list(dict.fromkeys(forward + backward))
     shapes = case.expected.shape, case.actual.shape
     return sorted(moves, key=lambda m: ((m.shape, m.result) != shapes, m.permutation not in _KNOWN_MOVES))
 
 
-def _guessed_transpositions(count: int) -> list[Move]:
-    """Swaps of two axes, after a small batch or before a few channels."""
+def _guessed_shapes(count: int) -> np.ndarray:
+    """The ways to split a length as (batch, rows, columns, channels), to swap the rows and columns."""
     small = np.flatnonzero(count % np.arange(1, math.isqrt(count) + 1) == 0) + 1
-    divisors = np.union1d(small, count // small).tolist()
-
-    def planes(size: int) -> list[Shape]:
-        return [(rows, size // rows) for rows in divisors if 1 < rows < size and size % rows == 0]
-
-    moves = [Move(plane, (1, 0), guessed=True) for plane in planes(count)]
-    for few in divisors[1:]:
-        if few <= _MAX_GUESSED_BATCH:
-            moves += [Move((few, *plane), (0, 2, 1), guessed=True) for plane in planes(count // few)]
-        if few <= _MAX_GUESSED_CHANNELS:
-            moves += [Move((*plane, few), (1, 0, 2), guessed=True) for plane in planes(count // few)]
-    return moves
+    divisors = np.union1d(small, count // small)
+    shapes = []
+    for batch in divisors[divisors <= _MAX_GUESSED_BATCH]:
+        inner = divisors if batch == 1 else divisors[divisors <= _MAX_GUESSED_CHANNELS]
+        channels, rows = np.meshgrid(inner, divisors[1:], indexing="ij")
+        columns, spare = np.divmod(count // batch // channels, rows)
+        fits = (count // batch % channels == 0) & (spare == 0) & (columns > 1)
+        shapes.append(np.stack([np.full_like(rows, batch), rows, columns, channels], axis=-1)[fits])
+    return np.concatenate(shapes)
 
 
-def _all_sources(moves: Sequence[Move], indices: np.ndarray) -> np.ndarray:
-    """`Move.sources` of plain transpositions, one row a move."""
-    rank = max(len(move.shape) for move in moves)
-    shapes = np.array([move.shape + (1,) * (rank - len(move.shape)) for move in moves])
-    orders = np.array([move.permutation + tuple(range(len(move.shape), rank)) for move in moves])
+def _swap(batch: int, rows: int, columns: int, channels: int) -> Move:
+    before, after = [batch] * (batch > 1), [channels] * (channels > 1)
+    shape, first = (*before, rows, columns, *after), len(before)
+    return Move(shape, (*range(first), first + 1, first, *range(first + 2, len(shape))), guessed=True)
+
+
+def _all_sources(shapes: np.ndarray, orders: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`Move.sources` for many transpositions, with one row each in the arguments and the result."""
     strides = shapes.prod(axis=1, keepdims=True) // shapes.cumprod(axis=1)
     sizes, strides = np.take_along_axis(shapes, orders, 1), np.take_along_axis(strides, orders, 1)
-    sources, rest = np.zeros((len(moves), indices.size), np.int64), indices
-    for axis in reversed(range(rank)):
+    sources, rest = np.zeros((len(shapes), indices.size), np.int64), indices
+    for axis in reversed(range(shapes.shape[1])):
         rest, coordinate = np.divmod(rest, sizes[:, axis, None])
         sources += coordinate * strides[:, axis, None]
     return sources

@@ -15,6 +15,8 @@ from quantkit.encodings import FixedPoint
 
 _FIT_ROUNDS = 3
 
+_Description = tuple[str, str, dict[str, Any]]  # the detail, the fix and the fitted parameters
+
 
 def zero_point(case: Case) -> Iterator[Hypothesis]:
     """Every code is moved by the same amount."""
@@ -33,8 +35,7 @@ def zero_point(case: Case) -> Iterator[Hypothesis]:
         if case.actual.is_real:
             detail += f", or dequantized with {affine.zero_point - int(shift)}"
         fix = f"use one zero point on both sides; actual's codes need --zero-point {fitted['zero_point']}"
-    residual = partial(_line_residual, case, 1.0, shift)
-    yield Hypothesis("zero-point", case.actual, residual, detail, fix, fitted, _number_bits(shift), freedom=1)
+    yield _line("zero-point", case, 1.0, shift, (detail, fix, fitted), _number_bits(shift), freedom=1)
 
 
 def scale(case: Case) -> Iterator[Hypothesis]:
@@ -48,17 +49,11 @@ def scale(case: Case) -> Iterator[Hypothesis]:
         # Otherwise the line is no different from a simpler one.
         if not (ratio > 0 and abs(ratio - 1) * reach >= 0.5) or (with_shift and abs(shift) < 0.5):
             continue
-        yield Hypothesis(
-            "scale",
-            case.actual,
-            partial(_line_residual, case, ratio, shift),
-            *_describe_line(case, ratio, shift),
-            bits=_number_bits((ratio - 1) * reach) + 2 + (_number_bits(shift) + 4 if with_shift else 0),
-            freedom=2 if with_shift else 1,
-        )
+        bits = _number_bits((ratio - 1) * reach) + 2 + (_number_bits(shift) + 4 if with_shift else 0)
+        yield _line("scale", case, ratio, shift, _describe_line(case, ratio, shift), bits, 1 + with_shift)
 
 
-def _describe_line(case: Case, ratio: float, shift: float) -> tuple[str, str, dict[str, Any]]:
+def _describe_line(case: Case, ratio: float, shift: float) -> _Description:
     detail = f"actual is {ratio:.5g} times expected"
     if shift:
         detail += f" {'plus' if shift > 0 else 'minus'} {abs(shift) * case.step:.4g}"
@@ -111,19 +106,30 @@ def _fit_line(x: np.ndarray, y: np.ndarray, with_shift: bool) -> tuple[float, fl
     return ratio, shift
 
 
-def _line_residual(case: Case, ratio: float, shift: float, indices: np.ndarray) -> np.ndarray:
-    _, zero_points = case.pair.parameters_at(indices)
-    e, a = case.at(case.expected, indices), case.at(case.actual, indices)
+def _line(
+    kind: str, case: Case, ratio: float, shift: float, description: _Description, bits: float, freedom: int
+) -> Hypothesis:
+    """That actual is `ratio * expected + shift`, about the zero point."""
+    expected, actual = case.expected, case.actual
+    # Real values beyond the range show that actual did not saturate after the fault.
+    unlimited = actual.clipped > 0
 
-    def left(source: np.ndarray) -> np.ndarray:
-        return a - np.clip((source - zero_points) * ratio + zero_points + shift, *case.limits(case.actual))
+    def residual(indices: np.ndarray) -> np.ndarray:
+        _, zero_points = case.pair.parameters_at(indices)
+        found = case.unrounded(actual, indices) if unlimited else case.at(actual, indices)
 
-    residual = left(e)
-    if case.expected.is_real:
-        return nearer(residual, left(case.unrounded(case.expected, indices)))
-    # A saturated code could stand for any value further out.
-    low, high = case.limits(case.expected)
-    return np.where(((e == low) & (residual < -0.5)) | ((e == high) & (residual > 0.5)), np.nan, residual)
+        def left(source: np.ndarray) -> np.ndarray:
+            line = (source - zero_points) * ratio + zero_points + shift
+            return found - (line if unlimited else np.clip(line, *case.limits(actual)))
+
+        codes = case.at(expected, indices)
+        if expected.is_real:
+            return nearer(left(codes), left(case.unrounded(expected, indices)))
+        # A saturated code may stand for any value further out, so it is no evidence either way.
+        (low, high), error = case.limits(expected), left(codes)
+        return np.where(((codes == low) & (error < 0.5)) | ((codes == high) & (error > -0.5)), np.nan, error)
+
+    return Hypothesis(kind, actual, residual, *description, bits, freedom, unlimited=unlimited)
 
 
 def saturation(case: Case) -> Iterator[Hypothesis]:
@@ -164,7 +170,7 @@ def _ceiling(free: np.ndarray, held: np.ndarray) -> float:
     level = _middle(held[cut])
     # Where both sides pile up at one level, as after a ReLU, the few that leave it are noise.
     on_level = np.abs(held - level) < 0.5
-    is_ceiling = np.mean(lost[on_level] > 0) > 0.25 and np.mean(held > level + 1.5) < 0.05
+    is_ceiling = np.mean(lost[on_level] > 0) > 0.25 and np.sum(held > level + 0.5) < on_level.sum() / 2
     return level if is_ceiling else math.inf
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from quantkit.analysis.diagnosis.case import Case, Hypothesis, nearer
+from quantkit.analysis.diagnosis.case import Case, Hypothesis, Residual, nearer
 from quantkit.analysis.pair import Side
 from quantkit.encodings import INTEGER_TYPES, code_range
 
@@ -63,6 +63,7 @@ def signedness(case: Case) -> Iterator[Hypothesis]:
                 f"the bytes agree, but they are {own} in expected and were read as {other} in actual",
                 f"read both as the type that the model declares, {own} or {other}",
                 types,
+                unlimited=True,
             )
         if _holds(other, codes(case.sample)) or _holds(own, codes(case.sample)):
             yield Hypothesis(
@@ -73,41 +74,34 @@ def signedness(case: Case) -> Iterator[Hypothesis]:
                 f"use one type for both: to convert, flip the top bit (XOR {half:#x}) "
                 f"and move the zero point by {half}",
                 types,
+                unlimited=True,
             )
 
 
 def byte_order(case: Case) -> Iterator[Hypothesis]:
     """Big-endian against little-endian."""
 
-    def swapped(dtype: np.dtype, side: Side, indices: np.ndarray) -> np.ndarray:
-        if dtype.kind in "iu":
-            return case.at(side, indices).astype(np.int64).astype(dtype).byteswap().astype(np.float64)
-        if not side.is_real:
-            return np.full(indices.shape, np.inf)
-        bits = side.given[indices].astype(dtype).view(f"u{dtype.itemsize}")
-        return np.clip(case.positions(bits.byteswap().view(dtype), indices), *case.limits(side))
+    def swapped_codes(dtype: np.dtype, indices: np.ndarray) -> np.ndarray:
+        e, a = case.at(case.expected, indices), case.at(case.actual, indices)
+        swapped_e, swapped_a = (codes.astype(np.int64).astype(dtype).byteswap() for codes in (e, a))
+        return nearer(swapped_a - e, swapped_e - a)
 
-    def residual(dtype: np.dtype, indices: np.ndarray) -> np.ndarray:
-        expected, actual = case.expected, case.actual
-        return nearer(
-            swapped(dtype, actual, indices) - case.at(expected, indices),
-            swapped(dtype, expected, indices) - case.at(actual, indices),
-        )
+    def swapped_floats(dtype: np.dtype, source: Side, victim: Side, indices: np.ndarray) -> np.ndarray:
+        restored = victim.given[indices].astype(dtype).view(f"u{dtype.itemsize}").byteswap().view(dtype)
+        return np.clip(case.positions(restored, indices), *case.limits(source)) - case.at(source, indices)
 
-    dtypes = [side.given.dtype for side in (case.actual, case.expected)]
-    dtypes += _types_of(case, case.expected) + _types_of(case, case.actual)
-    if case.pair.encoding is not None:
-        dtypes.append(case.pair.encoding.dtype)
-    for dtype in dict.fromkeys(dtypes):
+    def hypothesis(dtype: np.dtype, predicted: Side, residual: Residual, where: str) -> Hypothesis:
+        detail = f"the {dtype.itemsize} bytes of each {dtype} are in reverse order in {where}"
+        fix = f"write little-endian elements, or swap them: numpy.fromfile(FILE, '{dtype}').byteswap()"
+        return Hypothesis("byte-order", predicted, residual, detail, fix, {"dtype": dtype.name})
+
+    for dtype in dict.fromkeys(_types_of(case, case.expected) + _types_of(case, case.actual)):
         if dtype.itemsize > 1:
-            yield Hypothesis(
-                "byte-order",
-                case.actual,
-                partial(residual, dtype),
-                f"the {dtype.itemsize} bytes of each {dtype} are in reverse order on one side",
-                f"write little-endian elements, or swap them: numpy.fromfile(FILE, '{dtype}').byteswap()",
-                {"dtype": dtype.name},
-            )
+            yield hypothesis(dtype, case.actual, partial(swapped_codes, dtype), "one of the two")
+    for source, victim in case.both_ways():
+        if victim.is_real:
+            dtype = victim.given.dtype
+            yield hypothesis(dtype, source, partial(swapped_floats, dtype, source, victim), victim.name)
 
 
 def int16_as_int8(case: Case) -> Iterator[Hypothesis]:
