@@ -18,11 +18,13 @@ LAYOUTS = {IMAGE: (224, 224, 3), LARGE: (4096, 2731, 3)}
 
 
 def quantizing(x: np.ndarray, encoding: qk.Encoding, runtime: str = "vnn") -> Callable[[], np.ndarray]:
-    return partial(qk.quantize, x, encoding, runtime=runtime, out=np.empty(x.shape, encoding.dtype))
+    out = np.empty(x.shape, encoding.dtype)
+    return lambda: qk.quantize(x, encoding, runtime=runtime, out=out)
 
 
 def dequantizing(q: np.ndarray, encoding: qk.Encoding, runtime: str = "vnn") -> Callable[[], np.ndarray]:
-    return partial(qk.dequantize, q, encoding, runtime=runtime, out=np.empty(q.shape, np.float32))
+    out = np.empty(q.shape, np.float32)
+    return lambda: qk.dequantize(q, encoding, runtime=runtime, out=out)
 
 
 def per_axis(shape: tuple[int, ...], axis: int) -> qk.Affine:

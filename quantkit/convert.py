@@ -10,17 +10,14 @@ import numpy as np
 from quantkit.arrays import FLOAT32, as_codes, as_numbers, as_reals
 from quantkit.encodings import FLOAT_TYPES, INTEGER_TYPES, Encoding, Plain, check_encoding, code_range
 from quantkit.errors import QuantkitError, check_choice
-from quantkit.kernels.broadcast import Loop, Shape, check_out
-from quantkit.runtimes import CAST, ROUNDINGS, Float16, Rule, Scaling, find_runtime
+from quantkit.kernels.broadcast import Loop, check_out
+from quantkit.kernels.rows import Shape
+from quantkit.runtimes import CAST, ROUNDINGS, Float16, Rule, find_runtime
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 __all__ = ["Losses", "count_losses", "dequantize", "quantize", "requantize"]
-
-# Within these scales, no step of the divider-free quotient leaves float32's normal range for any
-# value that is not plainly zero or saturated.
-_MODERATE_SCALES = 2.0**-60, 2.0**60
 
 
 def quantize(
@@ -125,10 +122,6 @@ def _float16_style(encoding: Encoding, runtime: str) -> Float16 | None:
     return style if encoding.dtype == np.float16 else None
 
 
-def _zero_point_type(encoding: Encoding) -> str:
-    return "int64" if encoding.dtype.itemsize == 4 else "int32"
-
-
 def _encoder_parameters(
     encoding: Encoding, runtime: str, shape: Shape
 ) -> tuple[Rule, np.ndarray, np.ndarray]:
@@ -152,11 +145,8 @@ def _quantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
     rule, scales, zero_points = _encoder_parameters(encoding, runtime, shape)
     with np.errstate(over="ignore"):
         reciprocals = np.float32(1) / scales
-    moderate = bool(_MODERATE_SCALES[0] <= scales.min() and scales.max() <= _MODERATE_SCALES[1])
-    if rule.scaling is Scaling.DIVIDE and moderate and (np.frexp(scales)[0] == 0.5).all():
-        rule = rule._replace(scaling=Scaling.RECIPROCAL)  # exact for powers of two
-    zero_point_type = _zero_point_type(encoding)
-    kernel = "affine.quantize", rule, encoding.dtype.name, zero_point_type, moderate
+    zero_point_type = "float64" if encoding.dtype.itemsize == 4 else "float32"
+    kernel = "affine.quantize", rule, encoding.dtype.name, zero_point_type
     return Loop(kernel, encoding.dtype, [shape], (scales, reciprocals, zero_points.astype(zero_point_type)))
 
 
@@ -167,6 +157,6 @@ def _dequantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
     if encoding.dtype.name in FLOAT_TYPES:
         return _float_loop("decode", encoding, runtime, shape)
     scales, zero_points = encoding.as_affine().parameters(shape)
-    zero_point_type = _zero_point_type(encoding)
+    zero_point_type = "int64" if encoding.dtype.itemsize == 4 else "int32"
     kernel = "affine.dequantize", encoding.dtype.name, zero_point_type
     return Loop(kernel, FLOAT32, [shape], (scales, zero_points.astype(zero_point_type)))

@@ -2,23 +2,28 @@
 
 import math
 
+from numpy.polynomial import Chebyshev, Polynomial
+
 from quantkit.kernels.compiler import Kernel
 from quantkit.kernels.elementwise import Constants, elementwise
 from quantkit.kernels.halves import decode_float16, encode_float16
 from quantkit.kernels.lanes import Lanes
+from quantkit.kernels.rows import Access
 from quantkit.runtimes import Float16
 
-_EXP_DEGREE = 9  # leaves an error of 1e-11, a ten-thousandth of a float32 step
 _ROUNDER = 1.5 * 2**52  # adding it leaves a whole number in the low bits
+# 2**f for |f| <= 1/2: the Taylor series, economised to degree 7. It errs by a thousandth of a float32 step.
+_TAYLOR = Polynomial([math.log(2) ** n / math.factorial(n) for n in range(14)])
+_POWER_OF_TWO = _TAYLOR.convert([-0.5, 0.5], Chebyshev).cutdeg(7).convert(kind=Polynomial).coef
 
 
 def _exp(x: Lanes) -> Lanes:
     """Evaluated in float64 and rounded once, as glibc's expf is."""
     # Beyond these the float32 result is 0 or infinite. NaN passes through both.
-    exponent = x.like(-104).at_least(x.like(89).at_most(x)).astype("float64") * math.log2(math.e)
-    whole = exponent + _ROUNDER
-    fraction = exponent - (whole - _ROUNDER)
-    coefficients = [math.log(2) ** n / math.factorial(n) for n in range(_EXP_DEGREE + 1)]
+    wide = x.like(-104).at_least(x.like(89).at_most(x)).astype("float64")
+    whole = wide.fma(math.log2(math.e), _ROUNDER)
+    fraction = wide.fma(math.log2(math.e), _ROUNDER - whole)
+    coefficients = list(_POWER_OF_TWO)
     power = fraction.like(coefficients.pop())
     while coefficients:
         power = power.fma(fraction, coefficients.pop())
@@ -63,7 +68,7 @@ def _activated(name: str, x: Lanes, a: Lanes, b: Lanes, is_half: bool) -> Lanes:
     }[name]()
 
 
-def yolo(activation: str, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+def yolo(activation: str, dtype: str, access: Access) -> Kernel:
     """Operands: float32 or float16 values, and whether to copy each. Constants: a and b."""
     is_half = dtype == "float16"
 
@@ -73,13 +78,13 @@ def yolo(activation: str, dtype: str, streams: tuple[bool, ...]) -> Kernel:
         return is_copied.equals(0).select(encode_float16(Float16.IEEE, y) if is_half else y, x)
 
     stored = "uint16" if is_half else dtype
-    return elementwise(formula, stored, (stored, "uint8"), streams)
+    return elementwise(formula, stored, (stored, "uint8"), access)
 
 
-def yolo_table(streams: tuple[bool, ...]) -> Kernel:
+def yolo_table(access: Access) -> Kernel:
     """Operands: 8-bit codes, and whether to copy each. The constants are every code's result."""
 
     def formula(constants: Constants, x: Lanes, is_copied: Lanes) -> Lanes:
         return is_copied.equals(0).select(constants.bytes_at(x.astype("int32")), x)
 
-    return elementwise(formula, "uint8", ("uint8", "uint8"), streams)
+    return elementwise(formula, "uint8", ("uint8", "uint8"), access)

@@ -5,13 +5,24 @@ from typing import Any
 from quantkit.encodings import code_range
 from quantkit.kernels.compiler import Kernel
 from quantkit.kernels.elementwise import elementwise
-from quantkit.kernels.lanes import Lanes
-from quantkit.kernels.target import CONVERTIBLE, HAS_FMA, saturate, to_int32
+from quantkit.kernels.lanes import Lanes, branch
+from quantkit.kernels.rows import Access
+from quantkit.kernels.target import (
+    CONVERTIBLE,
+    HAS_FMA,
+    least_across_registers,
+    nearest_int32,
+    saturate,
+    saturate_high_half,
+    to_int32,
+)
 from quantkit.runtimes import NanCode, Rounding, Rule, Scaling, ZeroPoint
 
 # The float32 just below one half. trunc(t + this) rounds every t >= 0 half away; t + 0.5 would
 # round up once too often.
 _ALMOST_HALF = 0.5 - 2.0**-25
+# In steps of 2**-16, how far an estimate can be from what a runtime rounds: see docs/performance.md.
+_TIE_MARGIN = 10
 
 
 def _toward_infinity(t: Lanes, amount: float) -> Lanes:
@@ -60,37 +71,19 @@ def reference_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, zero_point: L
     return code.is_nan().select(for_nan[rule.nan], code.at_least(low).at_most(high)).astype(dtype)
 
 
-def corrected_quotient(x: Lanes, scale: Lanes, reciprocal: Lanes) -> Lanes:
-    """`x / scale` to the bit, without the divider, while no step overflows or underflows.
-
-    This is Markstein's correction. tests/kernels/test_quotient.py proves it for every pair of mantissas.
-    """
-    estimate = x * reciprocal
-    return (-estimate).fma(scale, x).fma(reciprocal, estimate)
-
-
-def _tuned_code(
-    rule: Rule, dtype: str, moderate: bool, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes
+def _narrow_code(
+    rule: Rule, dtype: str, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes
 ) -> Lanes:
     """`reference_code` for 8- and 16-bit types, in float32 and int32 throughout."""
     before, unsigned = rule.zero_point is ZeroPoint.BEFORE, dtype.startswith("u")
-
-    def capped(value: Lanes, limit: Lanes) -> Lanes:
-        # NaN that passes here ends as the lowest code, unless it is replaced below.
-        return value.at_most(limit) if rule.nan is NanCode.HIGHEST else limit.at_most(value)
-
-    if rule.scaling is Scaling.DIVIDE and moderate and HAS_FMA:
-        # Minus infinity turns into NaN here, so it too ends as the lowest code.
-        is_nan, t = x.is_nan(), corrected_quotient(capped(x, scale * (CONVERTIBLE / 2)), scale, reciprocal)
-        t = t + zero_point.astype("float32") if before else t
-    else:
-        t = _scaled(rule, x, scale, reciprocal, zero_point)
-        is_nan, t = t.is_nan(), capped(t, t.like(CONVERTIBLE))
-
+    t = _scaled(rule, x, scale, reciprocal, zero_point)
+    # NaN that passes the cap ends as the lowest code, unless it is replaced.
+    is_nan, cap = t.is_nan(), t.like(CONVERTIBLE)
+    t = t.at_most(cap) if rule.nan is NanCode.HIGHEST else cap.at_most(t)
     if rule.nan is NanCode.ZERO_POINT:
-        t = is_nan.select(zero_point.astype("float32") if before else 0, t)
+        t = is_nan.select(zero_point if before else 0, t)
     elif rule.nan is NanCode.ZERO and not unsigned:
-        t = is_nan.select(0 if before else -zero_point.astype("float32"), t)
+        t = is_nan.select(0 if before else -zero_point, t)
 
     if rule.rounding is Rounding.ADD_HALF_EVEN:
         t = abs(t).equals(_ALMOST_HALF).select(t + t, t)  # in this range, its only difference from EVEN
@@ -98,7 +91,29 @@ def _tuned_code(
         half = _ALMOST_HALF if rule.rounding is Rounding.AWAY else 0.5
         t = t + half if before and unsigned else _toward_infinity(t, half)  # negatives saturate either way
     code = to_int32(t, nearest=rule.rounding in (Rounding.EVEN, Rounding.ADD_HALF_EVEN))
-    return saturate(code, dtype, None if before else zero_point)
+    return saturate(code, dtype, None if before else zero_point.astype("int32"))
+
+
+def _byte_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
+    """`reference_code` for 8-bit types, with a quick way for vectors that hold nothing awkward."""
+
+    def careful() -> Lanes:
+        return _narrow_code(rule, dtype, x, scale, reciprocal, zero_point)
+
+    if rule.scaling is Scaling.DIVIDE:
+        # Clear of a tie every rule gives the nearest code, so an estimate with 16 fraction bits decides.
+        factor, bias = reciprocal * 2.0**16, zero_point * 2.0**16 + (2**15 + _TIE_MARGIN)
+        estimate = nearest_int32(x.fma(factor, bias) if HAS_FMA else x * factor + bias)
+        fraction = least_across_registers(estimate.view("uint16")).view("int32") & 0xFFFF
+        is_awkward = fraction < 2 * _TIE_MARGIN  # NaN and huge values have no fraction either
+        return branch(is_awkward, if_any=careful, if_none=lambda: saturate_high_half(estimate, dtype))
+    if rule.zero_point is ZeroPoint.AFTER and rule.rounding is Rounding.EVEN:
+        code = nearest_int32(x * reciprocal)
+        is_awkward = least_across_registers(code).equals(-(2**31))
+        return branch(
+            is_awkward, if_any=careful, if_none=lambda: saturate(code, dtype, zero_point.astype("int32"))
+        )
+    return careful()
 
 
 def real_value(code: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
@@ -106,26 +121,25 @@ def real_value(code: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
     return (code.astype(zero_point.dtype) - zero_point).astype("float32") * scale
 
 
-def quantize(
-    rule: Rule, dtype: str, zero_point_type: str, moderate: bool, streams: tuple[bool, ...]
-) -> Kernel:
-    """Operands: x, scale, 1 / scale, zero point. `moderate` scales are safe for `corrected_quotient`."""
+def quantize(rule: Rule, dtype: str, zero_point_type: str, access: Access) -> Kernel:
+    """Operands: x, scale, 1 / scale, and the zero point as a float type that holds it."""
 
     def formula(_: Any, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
         if dtype.endswith("32"):
             return reference_code(rule, dtype, x, scale, zero_point)
-        return _tuned_code(rule, dtype, moderate, x, scale, reciprocal, zero_point)
+        code = _byte_code if dtype.endswith("8") else _narrow_code
+        return code(rule, dtype, x, scale, reciprocal, zero_point)
 
-    return elementwise(formula, dtype, ("float32", "float32", "float32", zero_point_type), streams)
+    return elementwise(formula, dtype, ("float32", "float32", "float32", zero_point_type), access)
 
 
-def dequantize(dtype: str, zero_point_type: str, streams: tuple[bool, ...]) -> Kernel:
+def dequantize(dtype: str, zero_point_type: str, access: Access) -> Kernel:
     """Operands: code, scale, zero point."""
     operands = dtype, "float32", zero_point_type
-    return elementwise(lambda _, *lanes: real_value(*lanes), "float32", operands, streams)
+    return elementwise(lambda _, *lanes: real_value(*lanes), "float32", operands, access)
 
 
-def saturates(rule: Rule, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+def saturates(rule: Rule, dtype: str, access: Access) -> Kernel:
     """Operands: x, scale, zero point. Gives 1 where the code had to be limited to its type."""
     low, high = code_range(dtype)
 
@@ -133,4 +147,4 @@ def saturates(rule: Rule, dtype: str, streams: tuple[bool, ...]) -> Kernel:
         code = unclamped_code(rule, x, scale, zero_point)
         return ((code < low) | (code > high)).astype("uint8")
 
-    return elementwise(formula, "uint8", ("float32", "float32", "float64"), streams)
+    return elementwise(formula, "uint8", ("float32", "float32", "float64"), access)

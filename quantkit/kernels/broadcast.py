@@ -1,109 +1,32 @@
-"""Runs element-wise kernels: lays a broadcast out as long rows, and shares them among threads."""
+"""Runs element-wise kernels: binds one to its shapes and parameters, and shares the work among threads."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
-from math import gcd, prod
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.kernels.cache import load_kernel
-from quantkit.kernels.threads import ELEMENTS_PER_THREAD, run_ranges
+from quantkit.kernels.rows import Access, Shape, lay_out
+from quantkit.kernels.threads import CACHE_LINE, ELEMENTS_PER_THREAD, run_ranges
 
-Shape = tuple[int, ...]
-
-_VECTOR = 64  # the widest that any CPU gets
-_LONG_ROW = 256  # the cost of starting a row no longer shows
-_TILE_IN_CACHE = 2048  # elements an operand may grow to and stay in the first-level cache
-_LARGEST_TILE = 1 << 16  # no operand is ever expanded beyond this
-
-
-class _Rows(NamedTuple):
-    geometry: bytes  # the row length; then size and operand strides of each outer dimension, innermost first
-    streams: tuple[bool, ...]  # whether each operand advances along a row
-    tiles: tuple[np.ndarray | None, ...]  # for an operand that is repeated to lengthen rows, its indices
-
-
-def _merged(shape: Shape, operand_shapes: Sequence[Shape]) -> tuple[list[int], list[list[int]]]:
-    """The same broadcast in the fewest dimensions."""
-    padded = [(1,) * (len(shape) - len(operand)) + operand for operand in operand_shapes]
-    sizes: list[int] = []
-    patterns: list[list[bool]] = []
-    for axis, size in enumerate(shape):
-        pattern = [operand[axis] != 1 for operand in padded]
-        if size != 1 and patterns[-1:] == [pattern]:
-            sizes[-1] *= size
-        elif size != 1:
-            sizes.append(size)
-            patterns.append(pattern)
-    return sizes, [
-        [size if pattern[index] else 1 for size, pattern in zip(sizes, patterns, strict=True)]
-        for index in range(len(padded))
-    ]
-
-
-def _rows_to_join(sizes: list[int], operands: list[list[int]]) -> int:
-    """How many consecutive rows should become one, at the price of tiling the small operands."""
-    if len(sizes) < 2 or sizes[-1] >= _LONG_ROW:
-        return 1
-    rows, length = sizes[-2:]
-    joined = _TILE_IN_CACHE // length
-    if joined >= rows:
-        joined = rows
-    elif len(sizes) == 2:  # the outermost dimension may end on a short row
-        whole_vectors = _VECTOR // gcd(length, _VECTOR)
-        joined = joined // whole_vectors * whole_vectors or joined
-    else:
-        joined = next(count for count in range(joined, 0, -1) if rows % count == 0)
-    stretch_limit = _LARGEST_TILE if length < _VECTOR // 4 else _TILE_IN_CACHE if length < _VECTOR else 0
-    for operand in operands:
-        if operand[-2:] == [rows, 1] and prod(operand) * length > stretch_limit:
-            return 1
-        if operand[-2:] == [1, length] and prod(operand) * joined > _LARGEST_TILE:
-            return 1
-    return joined
-
-
-@lru_cache(maxsize=256)
-def _lay_out(shape: Shape, operand_shapes: tuple[Shape, ...]) -> _Rows:
-    sizes, operands = _merged(shape, operand_shapes)
-    tiles: list[np.ndarray | None] = [None] * len(operands)
-    if not sizes or 0 in sizes:
-        sizes, operands = [1], [[1] for _ in operands]
-    while (joined := _rows_to_join(sizes, operands)) > 1:
-        rows, length = sizes[-2:]
-        sizes[-2:] = -(-rows // joined), joined * length
-        for index, operand in enumerate(operands):
-            per_row, along_row = operand[-2] > 1, operand[-1] > 1
-            if per_row != along_row:
-                tile = tiles[index]
-                indices = (np.arange(prod(operand)) if tile is None else tile).reshape(operand)
-                tiles[index] = np.broadcast_to(
-                    indices, (*operand[:-2], rows if per_row else joined, length)
-                ).ravel()
-            operand[-2:] = sizes[-2] if per_row else 1, sizes[-1] if per_row or along_row else 1
-        if joined < rows:
-            break
-        for dimensions in (sizes, *operands):
-            del dimensions[-2]
-
-    geometry = [sizes[-1]]
-    for axis in reversed(range(len(sizes) - 1)):
-        geometry += [sizes[axis], *(prod(each[axis + 1 :]) if each[axis] > 1 else 0 for each in operands)]
-    if len(sizes) == 1:
-        geometry += [1, *(0 for _ in operands)]
-    # One element streams too, so that it needs no kernel of its own.
-    streams = tuple(
-        each[-1] > 1 or given == shape != () for each, given in zip(operands, operand_shapes, strict=True)
-    )
-    return _Rows(np.array(geometry, np.int64).tobytes(), streams, tuple(tiles))
+_BEYOND_CACHE_BYTES = 1 << 24
 
 
 def _tiled(array: np.ndarray, tile: np.ndarray | None) -> np.ndarray:
     return array if tile is None else array.ravel().take(tile)
+
+
+def _aligned(array: np.ndarray) -> memoryview:
+    """A copy that starts on a cache line."""
+    room = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    copy = room[-room.ctypes.data % CACHE_LINE :][: array.nbytes]
+    copy.view(array.dtype)[:] = array.ravel()
+    return copy.data
 
 
 class Loop:
@@ -126,34 +49,44 @@ class Loop:
         self._size = prod(self._shape)
         # A 0-d input is one element of a row, and a 0-d parameter is fixed along it.
         shapes = (*(shape or (1,) for shape in input_shapes), *(each.shape for each in parameters))
-        rows = _lay_out(self._shape or (1,), shapes)
-        input_tiles, parameter_tiles = rows.tiles[: len(input_shapes)], rows.tiles[len(input_shapes) :]
-        self._input_tiles = input_tiles if any(tile is not None for tile in input_tiles) else ()
-        self._kernel = load_kernel(*kernel, rows.streams)
-        self._header = rows.geometry, np.array(constants, np.int64).astype(np.int32).tobytes()
-        self._parameters = tuple(
-            _tiled(array, tile).tobytes() for array, tile in zip(parameters, parameter_tiles, strict=True)
+        rows = lay_out(self._shape or (1,), shapes)
+        count = len(input_shapes)
+        self._variant, self._input_tiles = kernel, rows.tiles[:count]
+        self._access = Access(count, rows.streams, bypasses_cache=False)
+        self._bound = (
+            rows.geometry,
+            np.array(constants, np.int64).astype(np.int32).tobytes(),
+            *(_aligned(_tiled(*pair)) for pair in zip(parameters, rows.tiles[count:], strict=True)),
         )
+        # Most calls are short enough for each line of Python to show, so those go straight to the kernel.
+        self._fill_new: Callable[..., int] = self._fill
+        self._fill_given = self._fill_new
+        if self._size < 2 * ELEMENTS_PER_THREAD and all(tile is None for tile in self._input_tiles):
+            whole = partial(load_kernel(*kernel, self._access), 0, self._size, *self._bound)
+            self._fill_new = self._fill_given = whole
+        elif self._size * dtype.itemsize >= _BEYOND_CACHE_BYTES:
+            # Not for a new array: the system zeroes its pages on first touch, which puts them in the cache.
+            self._fill_given = partial(self._fill, bypasses_cache=True)
+
+    def _fill(self, out: np.ndarray, *inputs: np.ndarray, bypasses_cache: bool = False) -> int:
+        kernel = load_kernel(*self._variant, self._access._replace(bypasses_cache=bypasses_cache))
+        arguments = *self._bound, out, *map(_tiled, inputs, self._input_tiles)
+        return max(run_ranges(lambda start, stop: kernel(start, stop, *arguments), self._size))
 
     def run(self, out: np.ndarray | None, *inputs: np.ndarray) -> np.ndarray:
         """The result for contiguous inputs of the planned shapes, in `out` if that is given."""
         if out is None:
-            result = np.empty(self._shape, self._dtype)
-        else:
-            direct = check_out(out, self._dtype, self._shape).flags.c_contiguous
-            for array in inputs:
-                direct = direct and not np.may_share_memory(out, array)
-            result = out if direct else np.empty(self._shape, self._dtype)
-        if self._input_tiles:
-            inputs = tuple(map(_tiled, inputs, self._input_tiles))
-        arguments = self._header + inputs + self._parameters
-        if self._size < 2 * ELEMENTS_PER_THREAD:
-            self._kernel(result, 0, self._size, *arguments)
-        else:
-            run_ranges(lambda start, stop: self._kernel(result, start, stop, *arguments), self._size)
-        if out is None or out is result:
-            return result
-        out[...] = result
+            out = np.empty(self._shape, self._dtype)
+            self._fill_new(out, *inputs)
+            return out
+        if type(out) is not np.ndarray or out.dtype is not self._dtype or out.shape != self._shape:
+            check_out(out, self._dtype, self._shape)
+        try:
+            if not self._fill_given(out, *inputs):
+                return out
+        except ValueError:  # NumPy would not lend it as one writable block
+            check_out(out, self._dtype, self._shape)
+        out[...] = self.run(None, *inputs)  # it is strided, or overlaps an input
         return out
 
 

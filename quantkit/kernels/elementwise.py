@@ -1,26 +1,25 @@
 """The one loop behind every element-wise kernel: vectors, tails and broadcasting.
 
-`broadcast.py` lays the output out as rows. Along a row each operand either streams or stays fixed.
+`rows.py` lays the output out as rows. Along a row each operand either streams or stays fixed.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from quantkit.kernels import memory
 from quantkit.kernels.compiler import INTEGER, Kernel, inlined, reads, writes
-from quantkit.kernels.lanes import Lanes, llvm_type
-from quantkit.kernels.target import REGISTER_BYTES, look_up_bytes
+from quantkit.kernels.lanes import Lanes
+from quantkit.kernels.rows import Access
+from quantkit.kernels.target import REGISTER_BYTES
 
 WIDE = REGISTER_BYTES  # one register of 8-bit codes
 NARROW = REGISTER_BYTES // 4  # one register of float32
 _WORTH_ALIGNING = 8 * WIDE
-_PREFETCH_BYTES = 2048
-_CACHE_LINE = 64
 
 
 class Constants:
@@ -33,35 +32,15 @@ class Constants:
         indices = range(self._taken, self._taken + count)
         self._taken += count
         pointers = [self._builder.gep(self._data, [cgutils.intp_t(index)]) for index in indices]
-        return [_load_fixed(self._builder, pointer, "int32", self._count).view(dtype) for pointer in pointers]
+        return [memory.load_fixed(self._builder, each, "int32", self._count).view(dtype) for each in pointers]
 
     def bytes_at(self, indices: Lanes) -> Lanes:
         """The constants as a table of bytes, looked up in every lane."""
-        return look_up_bytes(self._builder.bitcast(self._data, cgutils.voidptr_t), indices)
-
-
-def _load_fixed(builder: Any, pointer: Any, dtype: str, count: int) -> Lanes:
-    scalar = builder.load(pointer, align=1)
-    # Stores to the output cannot change it, which LLVM must be told before it will hoist the load.
-    scalar.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return Lanes.splat(builder, scalar, dtype, count)
-
-
-def _as_vector(builder: Any, pointer: Any, dtype: str, count: int) -> Any:
-    return builder.bitcast(pointer, ir.VectorType(llvm_type(np.dtype(dtype)), count).as_pointer())
-
-
-def _prefetch(builder: Any, pointer: Any, size: int) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-    for offset in range(_PREFETCH_BYTES, _PREFETCH_BYTES + size, _CACHE_LINE):
-        ahead = builder.gep(builder.bitcast(pointer, cgutils.voidptr_t), [cgutils.intp_t(offset)])
-        builder.call(prefetch, [ahead, read, keep, data])
+        return memory.gather_bytes(self._data, indices)
 
 
 def _step(
-    formula: Callable[..., Lanes], result: str, dtypes: Sequence[str], streams: Sequence[bool], count: int
+    formula: Callable[..., Lanes], result: str, dtypes: Sequence[str], access: Access, count: int
 ) -> Any:
     """An intrinsic that applies `formula` to `count` elements, from `column` of the current row."""
 
@@ -75,25 +54,25 @@ def _step(
         for index, (kind, dtype) in enumerate(zip(signature.args[3], dtypes, strict=True)):
             start = data(kind, builder.extract_value(operands, index))
             pointer = builder.gep(start, [builder.extract_value(offsets, index)])
-            if not streams[index]:
-                inputs.append(_load_fixed(builder, pointer, dtype, count))
+            if not access.streams[index]:
+                inputs.append(memory.load_fixed(builder, pointer, dtype, count))
                 continue
             pointer = builder.gep(pointer, [column])
-            if count == WIDE and index == 0 or count == WIDE and dtype == result:
-                _prefetch(builder, pointer, count * np.dtype(dtype).itemsize)
-            vector = builder.load(_as_vector(builder, pointer, dtype, count), align=1)
-            inputs.append(Lanes(builder, vector, dtype))
+            if count == WIDE and index < access.inputs:
+                memory.prefetch(builder, pointer, count * np.dtype(dtype).itemsize)
+            inputs.append(memory.load(builder, pointer, dtype, count))
         value = formula(Constants(builder, data(signature.args[2], constants), count), *inputs)
         assert value.dtype == result
         target = builder.gep(data(signature.args[0], out), [builder.add(row_start, column)])
+        if count == WIDE and access.bypasses_cache:
+            memory.store_past_cache(value, target)
+            return
         if count == WIDE:
-            _prefetch(builder, target, count * value.dtype.itemsize)
-        builder.store(value.value, _as_vector(builder, target, result, count), align=1)
+            memory.prefetch(builder, target, count * value.dtype.itemsize)
+        memory.store(value, target)
 
     @intrinsic
-    def step(
-        _: Any, out: Any, row_start: Any, constants: Any, operands: Any, offsets: Any, column: Any
-    ) -> Any:
+    def step(_: Any, out: Any, row_start: Any, constants: Any, operands: Any, offsets: Any, at: Any) -> Any:
         return types.void(out, INTEGER, constants, operands, offsets, INTEGER), emit
 
     return step
@@ -104,10 +83,8 @@ def _moved(_: Any, offsets: Any, geometry: Any, first_stride: Any, steps: Any) -
     """`offsets[i] + steps * geometry[first_stride + i]`, as a tuple."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        strides = builder.gep(
-            context.make_array(geometry)(context, builder, arguments[1]).data, [arguments[2]]
-        )
-        moved = []
+        data = context.make_array(geometry)(context, builder, arguments[1]).data
+        strides, moved = builder.gep(data, [arguments[2]]), []
         for index, offset in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
             stride = builder.load(builder.gep(strides, [cgutils.intp_t(index)]))
             moved.append(builder.add(offset, builder.mul(stride, arguments[3])))
@@ -117,36 +94,62 @@ def _moved(_: Any, offsets: Any, geometry: Any, first_stride: Any, steps: Any) -
     return plain(plain, geometry, INTEGER, INTEGER), emit
 
 
+@intrinsic
+def _overlaps(_: Any, out: Any, operands: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def bounds(kind: Any, value: Any) -> list[Any]:
+            array = context.make_array(kind)(context, builder, value)
+            ends = array.data, builder.gep(array.data, [array.nitems])
+            return [builder.ptrtoint(end, cgutils.intp_t) for end in ends]
+
+        (out_start, out_end), found = bounds(out, arguments[0]), cgutils.false_bit
+        for kind, value in zip(operands, cgutils.unpack_tuple(builder, arguments[1]), strict=True):
+            start, end = bounds(kind, value)
+            meet = builder.icmp_unsigned("<", start, out_end), builder.icmp_unsigned("<", out_start, end)
+            found = builder.or_(found, builder.and_(*meet))
+        return found
+
+    return types.boolean(out, operands), emit
+
+
+@intrinsic
+def _fence(_: Any) -> Any:
+    return types.void(), lambda context, builder, signature, arguments: builder.fence("seq_cst") and None
+
+
 @inlined
 def _past_cache_line(array: Any, index: int) -> int:
     """How many elements lie between the start of its cache line and `array[index]`."""
-    return (np.int64(array.ctypes.data) // array.itemsize + index) % (_CACHE_LINE // array.itemsize)
+    return (np.int64(array.ctypes.data) // array.itemsize + index) % (memory.CACHE_LINE // array.itemsize)
 
 
-def elementwise(
-    formula: Callable[..., Lanes], result: str, dtypes: Sequence[str], streams: Sequence[bool]
-) -> Kernel:
+def elementwise(formula: Callable[..., Lanes], result: str, dtypes: Sequence[str], access: Access) -> Kernel:
     """The kernel that fills its output with `formula(constants, *operands)`.
 
-    The output must not overlap an operand: a row's last vector covers again what the one before it did.
+    If the output overlaps an input, it does nothing and returns 1: a row's last vector covers again
+    what the one before it did.
     """
-    wide, narrow, single = (_step(formula, result, dtypes, streams, count) for count in (WIDE, NARROW, 1))
+    wide, narrow, single = (_step(formula, result, dtypes, access, count) for count in (WIDE, NARROW, 1))
     origin = (0,) * len(dtypes)
     per_dimension = 1 + len(dtypes)  # its size, then each operand's stride
-    align_input = streams[0] and np.dtype(dtypes[0]).itemsize > np.dtype(result).itemsize
+    bypasses_cache = access.bypasses_cache
+    narrows = np.dtype(dtypes[0]).itemsize > np.dtype(result).itemsize
+    align_input = access.streams[0] and narrows and not bypasses_cache
 
-    def loop(out: Any, start: int, stop: int, geometry: Any, constants: Any, operands: Any) -> int:
+    def loop(
+        start: int, stop: int, geometry: Any, constants: Any, parameters: Any, out: Any, inputs: Any
+    ) -> int:
+        if _overlaps(out, inputs):
+            return 1
+        operands = inputs + parameters
         length, rows_in_plane = geometry[0], geometry[1]
         row = start // length
         row_start, rows_left, offsets = row * length, 0, _moved(origin, geometry, 2, 0)
         column = start - row_start
         while row_start < stop:
             if rows_left == 0:
-                rows_left, offsets, outer = (
-                    rows_in_plane - row % rows_in_plane,
-                    _moved(origin, geometry, 2, 0),
-                    row,
-                )
+                rows_left = rows_in_plane - row % rows_in_plane
+                offsets, outer = _moved(origin, geometry, 2, 0), row
                 for at in range(1, geometry.size, per_dimension):
                     offsets = _moved(offsets, geometry, at + 1, outer % geometry[at])
                     outer //= geometry[at]
@@ -160,11 +163,13 @@ def elementwise(
                         back = _past_cache_line(operands[0], offsets[0] + column) % WIDE
                     else:
                         back = _past_cache_line(out, row_start + column) % WIDE
-                while end - column > WIDE // 2:
+                while end - column > NARROW:
                     column = min(column, end - WIDE)
-                    wide(out, row_start, constants, operands, offsets, column)
-                    column += WIDE - back
-                    back = 0
+                    last = column if back else end - WIDE
+                    while column <= last:
+                        wide(out, row_start, constants, operands, offsets, column)
+                        column += WIDE
+                    column, back = column - back, 0
             if count >= NARROW:
                 while column < end:
                     column = min(column, end - NARROW)
@@ -175,7 +180,12 @@ def elementwise(
                 column += 1
             row, row_start, rows_left, column = row + 1, row_start + length, rows_left - 1, 0
             offsets = _moved(offsets, geometry, 2, 1)
+        if bypasses_cache:
+            _fence()  # such stores are not ordered with those that tell another thread we are done
         return 0
 
-    operands = types.Tuple([reads(dtype) for dtype in dtypes])
-    return Kernel(loop, (writes(result), INTEGER, INTEGER, reads("int64"), reads("int32"), operands))
+    kinds = [reads(dtype) for dtype in dtypes]
+    inputs, parameters = types.Tuple(kinds[: access.inputs]), types.Tuple(kinds[access.inputs :])
+    return Kernel(
+        loop, (INTEGER, INTEGER, reads("int64"), reads("int32"), parameters, writes(result), inputs)
+    )

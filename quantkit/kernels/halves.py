@@ -3,6 +3,7 @@
 from quantkit.kernels.compiler import Kernel
 from quantkit.kernels.elementwise import elementwise
 from quantkit.kernels.lanes import Lanes
+from quantkit.kernels.rows import Access
 from quantkit.kernels.target import HAS_FLOAT16
 from quantkit.runtimes import Float16
 
@@ -40,18 +41,25 @@ def encode_float16(style: Float16, x: Lanes) -> Lanes:
     return _ieee_bits(size.with_sign_of(x))
 
 
+def _finite_value(code: Lanes) -> Lanes:
+    """Builds the float32's two halves in 16-bit lanes, which takes half as many instructions."""
+    is_zero = (code & 0x7C00).equals(0)
+    high = ((code.view("int16") >> 16 - _DROPPED_BITS).view("uint16") & 0x8FFF) + (_REBIAS >> 16)
+    high, low = is_zero.select(code & 0x8000, high), is_zero.select(0, code << _DROPPED_BITS)
+    return low.pick([i // 2 + i % 2 * code.count for i in range(2 * code.count)], high).view("float32")
+
+
 def decode_float16(style: Float16, code: Lanes) -> Lanes:
-    if style is not Float16.FINITE and HAS_FLOAT16:
+    if style is Float16.FINITE:
+        return _finite_value(code)
+    if HAS_FLOAT16:
         return code.view("float16").astype("float32")
     bits = code.astype("uint32")
     magnitude = bits & 0x7FFF
     normal = (magnitude << _DROPPED_BITS) + _REBIAS
-    if style is Float16.FINITE:
-        size = (magnitude < 0x400).select(0, normal)
-    else:
-        subnormal = (magnitude.view("int32").astype("float32") * 2.0**-24).view("uint32")
-        special = (magnitude > 0x7C00).select(normal | 0x7FC00000, 0x7F800000)
-        size = (magnitude < 0x400).select(subnormal, (magnitude < 0x7C00).select(normal, special))
+    subnormal = (magnitude.view("int32").astype("float32") * 2.0**-24).view("uint32")
+    special = (magnitude > 0x7C00).select(normal | 0x7FC00000, 0x7F800000)
+    size = (magnitude < 0x400).select(subnormal, (magnitude < 0x7C00).select(normal, special))
     return (size | ((bits & 0x8000) << 16)).view("float32")
 
 
@@ -64,20 +72,20 @@ def decode_bfloat16(code: Lanes) -> Lanes:
     return (code.astype("uint32") << 16).view("float32")
 
 
-def encode(style: Float16 | None, streams: tuple[bool, ...]) -> Kernel:
+def encode(style: Float16 | None, access: Access) -> Kernel:
     """float32 to float16 in this style, or to bfloat16 for None."""
     return elementwise(
-        lambda _, x: encode_float16(style, x) if style else encode_bfloat16(x), "uint16", ["float32"], streams
+        lambda _, x: encode_float16(style, x) if style else encode_bfloat16(x), "uint16", ["float32"], access
     )
 
 
-def decode(style: Float16 | None, streams: tuple[bool, ...]) -> Kernel:
+def decode(style: Float16 | None, access: Access) -> Kernel:
     """The reverse of `encode`."""
     return elementwise(
-        lambda _, q: decode_float16(style, q) if style else decode_bfloat16(q), "float32", ["uint16"], streams
+        lambda _, q: decode_float16(style, q) if style else decode_bfloat16(q), "float32", ["uint16"], access
     )
 
 
-def copy(streams: tuple[bool, ...]) -> Kernel:
+def copy(access: Access) -> Kernel:
     """float32 stored as itself."""
-    return elementwise(lambda _, x: x, "float32", ["float32"], streams)
+    return elementwise(lambda _, x: x, "float32", ["float32"], access)

@@ -7,6 +7,7 @@ from quantkit.encodings import code_range
 from quantkit.kernels.compiler import Kernel
 from quantkit.kernels.elementwise import Constants, elementwise
 from quantkit.kernels.lanes import Lanes
+from quantkit.kernels.rows import Access
 
 
 def scaled(value: Lanes, multiplier: Lanes, shift: Lanes, rounding: str) -> Lanes:
@@ -28,27 +29,25 @@ def limited(value: Lanes, dtype: str) -> Lanes:
     return value.at_least(low).at_most(high).astype(dtype)
 
 
-def scale(rounding: str, streams: tuple[bool, ...]) -> Kernel:
+def scale(rounding: str, access: Access) -> Kernel:
     """Operands: value, multiplier, shift."""
 
     def formula(_: Any, value: Lanes, multiplier: Lanes, shift: Lanes) -> Lanes:
         return limited(scaled(value, multiplier, shift, rounding), "int32")
 
-    return elementwise(formula, "int32", ["int32"] * 3, streams)
+    return elementwise(formula, "int32", ["int32"] * 3, access)
 
 
-def requantize(rounding: str, source: str, target: str, streams: tuple[bool, ...]) -> Kernel:
+def requantize(rounding: str, source: str, target: str, access: Access) -> Kernel:
     """Operands: code, multiplier, shift, and the zero points of the source and the target."""
 
     def formula(_: Any, code: Lanes, multiplier: Lanes, shift: Lanes, before: Lanes, after: Lanes) -> Lanes:
         return limited(scaled(code.astype("int64") - before, multiplier, shift, rounding) + after, target)
 
-    return elementwise(formula, target, (source, "int32", "int32", "int64", "int64"), streams)
+    return elementwise(formula, target, (source, "int32", "int32", "int64", "int64"), access)
 
 
-def _operator(
-    steps: Callable[[Constants, Lanes, Lanes], Lanes], dtype: str, streams: tuple[bool, ...]
-) -> Kernel:
+def _operator(steps: Callable[[Constants, Lanes, Lanes], Lanes], dtype: str, access: Access) -> Kernel:
     """Its first constants are the zero points of a, b and the output, and the activation range."""
 
     def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
@@ -57,10 +56,10 @@ def _operator(
         result = steps(constants, a.astype("int32") - a_zero_point, b.astype("int32") - b_zero_point)
         return (result + zero_point).at_least(lowest).at_most(highest).astype(dtype)
 
-    return elementwise(formula, dtype, (dtype, dtype), streams)
+    return elementwise(formula, dtype, (dtype, dtype), access)
 
 
-def add(rounding: str, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+def add(rounding: str, dtype: str, access: Access) -> Kernel:
     """Further constants: the left shift, b's sign, and the multiplier and shift of a, b and the output."""
 
     def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
@@ -72,14 +71,14 @@ def add(rounding: str, dtype: str, streams: tuple[bool, ...]) -> Kernel:
         a, b = rescaled(a << left_shift), rescaled(b << left_shift)
         return rescaled((sign < 0).select(a - b, a + b))
 
-    return _operator(steps, dtype, streams)
+    return _operator(steps, dtype, access)
 
 
-def mul(rounding: str, dtype: str, streams: tuple[bool, ...]) -> Kernel:
+def mul(rounding: str, dtype: str, access: Access) -> Kernel:
     """Further constants: the multiplier and the shift."""
 
     def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
         multiplier, shift = constants.take(2)
         return scaled(a * b, multiplier, shift, rounding)
 
-    return _operator(steps, dtype, streams)
+    return _operator(steps, dtype, access)

@@ -6,7 +6,7 @@ type, rounds after every step, and emits portable LLVM vector instructions as th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -147,8 +147,10 @@ class Lanes:
         return self.function("copysign", other)
 
     def view(self, dtype: Any) -> Lanes:
-        """The same bits as another type of equal size."""
-        return Lanes(self.builder, self.builder.bitcast(self.value, self.vector_type(dtype)), dtype)
+        """The same bits as another type, in as many lanes as they fill."""
+        count = self.count * self.dtype.itemsize // np.dtype(dtype).itemsize
+        kind = ir.VectorType(llvm_type(np.dtype(dtype)), count)
+        return Lanes(self.builder, self.builder.bitcast(self.value, kind), dtype)
 
     def astype(self, dtype: Any) -> Lanes:
         """C's conversion. A float must be within the range of an integer type."""
@@ -179,3 +181,17 @@ def join(parts: Sequence[Lanes]) -> Lanes:
         return parts[0]
     low, high = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
     return low.pick(range(2 * low.count), high)
+
+
+def branch(mask: Lanes, *, if_any: Callable[[], Lanes], if_none: Callable[[], Lanes]) -> Lanes:
+    """Evaluates only one side for the whole vector. A set lane is expected to be rare."""
+    builder, sides = mask.builder, []
+    is_any = cgutils.is_not_null(builder, builder.bitcast(mask.value, ir.IntType(mask.count)))
+    with builder.if_else(is_any, likely=False) as blocks:
+        for block, side in zip(blocks, (if_any, if_none), strict=True):
+            with block:
+                sides.append((side(), builder.block))
+    result = builder.phi(sides[0][0].value.type)
+    for lanes, block in sides:
+        result.add_incoming(lanes.value, block)
+    return Lanes(builder, result, sides[0][0].dtype)

@@ -3,11 +3,12 @@
 from quantkit.kernels.compiler import Kernel
 from quantkit.kernels.elementwise import Constants, elementwise
 from quantkit.kernels.lanes import Lanes
+from quantkit.kernels.rows import Access
 from quantkit.kernels.target import saturate
 
 
-def linear(two_sided: bool, dtype: str, streams: tuple[bool, ...]) -> Kernel:
-    """`((a * A + b * B + bias) >> shift) + zero point`, within the activation range.
+def linear(two_sided: bool, activates: bool, dtype: str, access: Access) -> Kernel:
+    """`((a * A + b * B + bias) >> shift) + zero point`, within the activation range if it `activates`.
 
     The constants come in that order, with one more after the bias: `two_sided` adds it to sums from 0 up.
     """
@@ -17,20 +18,17 @@ def linear(two_sided: bool, dtype: str, streams: tuple[bool, ...]) -> Kernel:
         total = a.astype("int32") * a_factor + b.astype("int32") * b_factor + bias
         if two_sided:
             total = (total < 0).select(total, total + extra)
-        return (
-            saturate(total >> shift, dtype, zero_point)
-            .at_least(lowest.astype(dtype))
-            .at_most(highest.astype(dtype))
-        )
+        code = saturate(total >> shift, dtype, zero_point)
+        return code.at_least(lowest.astype(dtype)).at_most(highest.astype(dtype)) if activates else code
 
-    return elementwise(formula, dtype, (dtype, dtype), streams)
+    return elementwise(formula, dtype, (dtype, dtype), access)
 
 
-def look_up(dtype: str, streams: tuple[bool, ...]) -> Kernel:
+def look_up(dtype: str, access: Access) -> Kernel:
     """The constants are the result for every pair, a's byte counting most."""
 
     def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
         high, low = (code.view("uint8").astype("int32") for code in (a, b))
         return constants.bytes_at((high << 8) | low).view(dtype)
 
-    return elementwise(formula, dtype, (dtype, dtype), streams)
+    return elementwise(formula, dtype, (dtype, dtype), access)

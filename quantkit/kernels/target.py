@@ -3,7 +3,7 @@
 Every function here has a portable form, and both forms give the same bits.
 """
 
-from typing import Any
+from functools import reduce
 
 from llvmlite import ir
 from numba.core.registry import cpu_target
@@ -56,8 +56,29 @@ def _x86_pack(wide: Lanes, dtype: str) -> Lanes:
     return join([Lanes(wide.builder, value, dtype) for value in packed])
 
 
+def least_across_registers(lanes: Lanes) -> Lanes:
+    """One register, with the minimum that each of its positions has in any register of `lanes`."""
+    return reduce(Lanes.at_most, lanes.split(min(lanes.count, REGISTER_BYTES // lanes.dtype.itemsize)))
+
+
 def _packs_to_bytes(lanes: Lanes, dtype: str) -> bool:
     return dtype in ("int8", "uint8") and _X86 and lanes.count == REGISTER_BYTES
+
+
+def _x86_pack_in_order(halves: Lanes, dtype: str) -> Lanes:
+    """The second of two packs, and the shuffle that undoes the interleaving of both."""
+    group = _FLOATS_PER_REGISTER
+    order = [16 * (i % group // 4) + 4 * (i // group) + i % 4 for i in range(halves.count)]
+    return _x86_pack(halves, dtype).pick(order)
+
+
+def saturate_high_half(value: Lanes, dtype: str) -> Lanes:
+    """The int32 `value >> 16`, limited to an 8-bit type."""
+    if not _packs_to_bytes(value, dtype):
+        return saturate(value >> 16, dtype)
+    # Packing both halves of each lane, and then dropping the low one, takes half as many shifts.
+    pairs = _x86_pack(value.view("int16"), dtype).view("uint16" if dtype == "uint8" else "int16")
+    return _x86_pack_in_order((pairs >> 8).view("int16"), dtype)
 
 
 def saturate(value: Lanes, dtype: str, offset: Lanes | None = None) -> Lanes:
@@ -66,9 +87,7 @@ def saturate(value: Lanes, dtype: str, offset: Lanes | None = None) -> Lanes:
         halves = _x86_pack(value, "int16")
         if offset is not None:
             halves = halves.function("sadd.sat", _x86_pack(offset, "int16"))
-        group = _FLOATS_PER_REGISTER
-        order = [16 * (i % group // 4) + 4 * (i // group) + i % 4 for i in range(value.count)]
-        return _x86_pack(halves, dtype).pick(order)
+        return _x86_pack_in_order(halves, dtype)
     low, high = code_range(dtype)
     if offset is None:
         return value.at_least(low).at_most(high).astype(dtype)
@@ -87,11 +106,8 @@ def to_int32(t: Lanes, *, nearest: bool) -> Lanes:
     return shifted.view("int32") - t.like(1.5 * 2**23).view("int32")
 
 
-def look_up_bytes(table: Any, indices: Lanes) -> Lanes:
-    """The uint8 at each index of a table."""
-    builder = indices.builder
-    found = indices.vector_type("uint8")(ir.Undefined)
-    for lane in map(_INT32, range(indices.count)):
-        entry = builder.load(builder.gep(table, [builder.extract_element(indices.value, lane)]))
-        found = builder.insert_element(found, entry, lane)
-    return Lanes(builder, found, "uint8")
+def nearest_int32(t: Lanes) -> Lanes:
+    """`t` rounded to even. As on x86, NaN and all values beyond int32 give -2**31."""
+    if _fills_x86_registers(t, 1):
+        return to_int32(t, nearest=True)
+    return (abs(t) < 2.0**31).select(t.function("rint"), -(2.0**31)).astype("int32")

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 MAX_THREADS = 256
 # Waking a thread costs about as much as converting this many elements.
 ELEMENTS_PER_THREAD = 1 << 19
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _num_threads = min(_cores, MAX_THREADS)
@@ -68,5 +68,5 @@ def run_ranges(
     threads = min(_num_threads, count // per_thread)
     if threads < 2:
         return [work(0, count)]
-    starts = [count * index // threads // _CACHE_LINE * _CACHE_LINE for index in range(threads)]
+    starts = [count * index // threads // CACHE_LINE * CACHE_LINE for index in range(threads)]
     return run_each(lambda bounds: work(*bounds), list(pairwise([*starts, count])))

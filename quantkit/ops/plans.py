@@ -13,9 +13,10 @@ import numpy as np
 from quantkit.arrays import as_codes
 from quantkit.encodings import as_integer, code_range, element_type
 from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
-from quantkit.kernels.broadcast import Loop, Shape, broadcast_shape
+from quantkit.kernels.broadcast import Loop, broadcast_shape
+from quantkit.kernels.rows import Shape
 from quantkit.ops.multipliers import MAX_SHIFT, MIN_SHIFT
-from quantkit.ops.shortcuts import Binary, exact_shortcut
+from quantkit.ops.shortcuts import Binary, exact_shortcut, linear
 from quantkit.ops.xtensa import XtensaContext, xtensa_dims
 from quantkit.runtimes import ROUNDINGS
 
@@ -193,8 +194,7 @@ class XnnpackAddPlan(Plan):
     def _reference(self) -> Binary:
         a, b = self.a_multiplier, -self.b_multiplier if self.subtract else self.b_multiplier
         bias = (1 << self.right_shift - 1) - a * self.a_zero_point - b * self.b_zero_point
-        constants = a, b, bias, 0, self.right_shift, *self._codes()[2:]
-        return Binary(("pairs.linear", False), self.dtype, constants)
+        return linear(self.dtype, a, b, bias, 0, self.right_shift, *self._codes()[2:])
 
     @property
     def _fastest(self) -> Binary:

@@ -6,7 +6,8 @@ import numpy as np
 
 from quantkit.encodings import Encoding
 from quantkit.errors import InvalidValueError
-from quantkit.kernels.broadcast import Loop, Shape
+from quantkit.kernels.broadcast import Loop
+from quantkit.kernels.rows import Shape
 from quantkit.ops.multipliers import MAX_SHIFT, quantize_multiplier
 from quantkit.ops.xnnpack import check_types, checked_ratio
 

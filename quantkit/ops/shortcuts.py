@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantkit.encodings import code_range
-from quantkit.kernels.broadcast import Loop, Shape
+from quantkit.kernels.broadcast import Loop
+from quantkit.kernels.rows import Shape
 
 _REACH = 6  # how far from the rounded slopes the search goes
 _STEPS = np.array(sorted(np.ndindex(2 * _REACH + 1, 2 * _REACH + 1))) - _REACH
@@ -26,6 +27,12 @@ class Binary(NamedTuple):
         return Loop((*self.kernel, self.dtype.name), self.dtype, shapes, constants=self.constants)
 
 
+def linear(dtype: np.dtype[Any], *constants: int) -> Binary:
+    """`pairs.linear` with these constants, less the steps that they make needless."""
+    *_, extra, _shift, _zero_point, lowest, highest = constants
+    return Binary(("pairs.linear", extra != 0, (lowest, highest) != code_range(dtype)), dtype, constants)
+
+
 def exact_shortcut(reference: Binary, slopes: tuple[float, float] | None, *codes: int) -> Binary:
     """A linear form if the search finds an exact one, and otherwise a table of the reference's results.
 
@@ -35,11 +42,10 @@ def exact_shortcut(reference: Binary, slopes: tuple[float, float] | None, *codes
     table = reference.loop(a.shape, b.shape).run(None, a, b)
     if slopes:
         for constants in _linear_forms(a, b, table, slopes, *codes):
-            candidate = Binary(("pairs.linear", constants[3] != 0), reference.dtype, constants)
+            candidate = linear(reference.dtype, *constants)
             if np.array_equal(candidate.loop(a.shape, b.shape).run(None, a, b), table):
                 return candidate
-    # The padding lets a 32-bit gather read the last entry.
-    return Binary(("pairs.look_up",), reference.dtype, np.append(table.view(np.int32), 0))
+    return Binary(("pairs.look_up",), reference.dtype, table.view(np.int32))
 
 
 def _linear_forms(

@@ -12,7 +12,8 @@ from quantkit.arrays import FLOAT32, as_codes, as_numbers
 from quantkit.convert import dequantize, quantize
 from quantkit.encodings import FLOAT_TYPES, Encoding, Plain, as_integer, check_encoding, resolve_axis
 from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitWarning, check_choice
-from quantkit.kernels.broadcast import Loop, Shape
+from quantkit.kernels.broadcast import Loop
+from quantkit.kernels.rows import Shape
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
