@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from quantkit.cli._console import discard, report_error, warn
+from quantkit.cli._console import flush_output, report_error, warn
 from quantkit.errors import QuantkitError, QuantkitWarning
 
 _FAILED = 2
@@ -41,36 +41,25 @@ def _prepare_process() -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    status = 0
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", QuantkitWarning)
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
-            from quantkit.cli._app import dispatch
+            try:
+                from quantkit.cli._app import dispatch
 
-            status = dispatch(arguments)
-            if sys.stdout is not None:
-                sys.stdout.flush()
+                return dispatch(arguments)
+            finally:
+                flush_output()
     except BrokenPipeError:
-        discard(sys.stdout)
+        return 0
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except Exception as error:
         if os.environ.get(_TRACEBACK_VARIABLE):
             raise
-        _flush_or_discard_output()
         report_error(_explanation(error))
         return _FAILED
-    return status
-
-
-def _flush_or_discard_output() -> None:
-    """Leave Python nothing to write at exit, where a failure would print a second error."""
-    try:
-        if sys.stdout is not None:
-            sys.stdout.flush()
-    except OSError:
-        discard(sys.stdout)
 
 
 def _explanation(error: Exception) -> str:

@@ -102,11 +102,9 @@ def progress(label: str, total: float | None) -> Iterator[Callable[[float], None
             _write(sys.stderr, "")  # which erases the line first
 
 
-def discard(stream: TextIO | None) -> None:
-    """Send the rest of a stream nowhere, once its reader has gone."""
-    if stream is not None:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
+def flush_output() -> None:
+    """Write what standard output still holds, so that a failure is reported as any other."""
+    _write(sys.stdout, "")
 
 
 def _gauge(done: float, total: float | None) -> str:
@@ -118,8 +116,7 @@ def _gauge(done: float, total: float | None) -> str:
 
 def _tell(kind: str, message: str) -> None:
     lines = "\n".join(map(plain, message.split("\n")))
-    with contextlib.suppress(OSError):  # there is nowhere left to report that
-        _write(sys.stderr, f"{kind}: {lines}\n")
+    _write(sys.stderr, f"{kind}: {lines}\n")
 
 
 def _write(stream: TextIO | None, text: str) -> None:
@@ -133,8 +130,12 @@ def _write(stream: TextIO | None, text: str) -> None:
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
-    except BrokenPipeError:
-        discard(stream)  # and carry on: the command's files and its status still matter
+    except OSError as error:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())  # or Python would fail again on its way out
+        # A reader that has left, or lost notes, change neither the command's files nor its status.
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise OSError(error.errno, error.strerror, "standard output") from None
 
 
 def _jsonable(value: Any) -> Any:

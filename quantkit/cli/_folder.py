@@ -6,7 +6,7 @@ from pathlib import Path
 
 from quantkit.cli._files import OutputOptions
 from quantkit.errors import InvalidValueError
-from quantkit.files import find_format, format_of
+from quantkit.files import FORMATS, find_format, format_of
 from quantkit.files.names import plain_name
 
 
@@ -26,7 +26,7 @@ def outputs_in(folder: Path, files: list[str], writing: OutputOptions) -> list[O
     """Each input's name with the output format's extension. Clashes and missing inputs are refused now."""
     asked = writing.out_format or "raw"
     extensions = find_format(folder, asked, writing=True).extensions
-    extension = f".{asked}" if f".{asked}" in extensions else extensions[0]
+    extension = f".{asked}" if f".{asked}" in extensions and asked not in FORMATS else extensions[0]
     sources: dict[Path, str] = {}
     for file in files:
         if file == "-":
