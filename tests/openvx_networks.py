@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 import quantkit_openvx as vx
@@ -24,6 +25,9 @@ ADDS = {
     "bfloat16": ("bfloat16", None, None, None),
     "float32": ("float32", None, None, None),
 }
+# Real values that each of those holds exactly, as it does their sum.
+REAL_A = np.arange(-12, 12, dtype=np.float32).reshape(SHAPE) / 2
+REAL_B = np.arange(19, -5, -1, dtype=np.float32).reshape(SHAPE) / 4
 
 
 def _why_no_emulator():

@@ -122,8 +122,11 @@ class Tensor(Data):
     ) -> None:
         if not isinstance(shape, Sequence) or not 1 <= len(shape) <= _api.MAX_RANK:
             raise UsageError(f"a tensor's shape is a sequence of 1 to {_api.MAX_RANK} sizes, not {shape!r}")
-        wanted = _checked(Spec("tensor", tuple(shape), formats.element_name(dtype), quantization))
-        params = formats.tensor_create_params(wanted)
+        self._create(context, Spec("tensor", tuple(shape), formats.element_name(dtype), quantization))
+
+    def _create(self, context: Context, wanted: Spec, *, from_network: bool = False) -> None:
+        wanted = _checked(wanted)
+        params = formats.tensor_create_params(wanted, from_network=from_network)
         with context_handle(context) as owner:
             api = context._api
             tensor = api.vxCreateTensor2(owner, byref(params), ctypes.sizeof(params))

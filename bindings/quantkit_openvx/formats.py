@@ -175,8 +175,11 @@ def query_tensor_spec(ask: Callable[[int, Any], Any], size_type: Any) -> Spec:
     return Spec("tensor", query_shape(ask, size_type), element_type, quantization)
 
 
-def tensor_create_params(spec: Spec) -> _api.TensorCreateParams:
-    """The arguments of vxCreateTensor2, which accepts any quantization parameters, usable or not."""
+def tensor_create_params(spec: Spec, *, from_network: bool) -> _api.TensorCreateParams:
+    """The arguments of vxCreateTensor2, which accepts any quantization parameters, usable or not.
+
+    A network's own are passed on as they are: its tensors must match them, and codes need none.
+    """
     rank = len(spec.shape)
     # Twice the room, in case the driver was built to read these as size_t.
     dims = (ctypes.c_uint32 * (2 * _api.MAX_RANK))(*reversed(spec.shape))
@@ -188,11 +191,15 @@ def tensor_create_params(spec: Spec) -> _api.TensorCreateParams:
             params.quant_format = _api.QUANT_FIXED_POINT
             params.quant.position = whole_number("the fixed-point position", position, -128, 127)
         case Affine(scale, zero_point):
+            if not from_network:
+                scale, zero_point = _scale(scale), _zero_point(zero_point, spec)
             params.quant_format = _api.QUANT_AFFINE
-            params.quant.affine = _scale(scale), _zero_point(zero_point, spec)
+            params.quant.affine = scale, zero_point
         case PerChannel(scales, zero_points, axis):
             axis = whole_number("the axis", axis, -rank, rank - 1) % rank
             count = spec.shape[axis]
+            if from_network:  # the real scales are compiled in, and the driver only compares the format
+                scales = (1.0,) * count
             if len(scales) != count or len(zero_points) not in (0, count):
                 raise UsageError(
                     f"axis {axis} has {count} channels, "

@@ -6,6 +6,8 @@ import ctypes
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from quantkit_openvx import _api
 from quantkit_openvx._reference import Reference, context_handle
 from quantkit_openvx.data import Array, Data, Tensor
@@ -49,9 +51,11 @@ class Graph(Reference):
         return node
 
     def add(self, a: Tensor, b: Tensor, out: Tensor) -> Node:
-        """Add a node that computes `out = a + b`, saturating."""
+        """Add a node that computes `out = a + b`, saturating, with NumPy's broadcasting."""
         with self._using() as graph:
             first, second, result = (self._argument(tensor, Tensor) for tensor in (a, b, out))
+            if not _broadcast_to(a.shape, b.shape, out.shape):  # the driver would add them regardless
+                raise UsageError(f"shapes {a.shape} and {b.shape} do not broadcast to {out.shape}")
             parameters = (
                 Parameter(0, "input", a.spec),
                 Parameter(1, "input", b.spec),
@@ -68,15 +72,14 @@ class Graph(Reference):
     def verify(self) -> None:
         """Check and compile the graph. The first `process` does so if need be."""
         with self._using() as graph:
-            self._check_bound()
+            self._checked_ends()
             self._can_generate = False
             self._api.vxVerifyGraph(graph)
 
     def process(self) -> None:
         """Run the graph, and wait for it. Every input must have been written."""
         with self._using() as graph:
-            self._check_bound()
-            inputs, outputs = self._ends()
+            inputs, outputs = self._checked_ends()
             for data in inputs:
                 if not data.written or (isinstance(data, Array) and data.length < data.spec.size):
                     raise UsageError(f"an input has not been written in full: the {data.spec}")
@@ -96,9 +99,8 @@ class Graph(Reference):
                     "a network can be generated only from a new graph of operators: "
                     "not one that was verified, run or generated, or that holds an imported network"
                 )
-            self._check_bound()
             lists = [[self._argument(tensor, Tensor) for tensor in side] for side in (inputs, outputs)]
-            sources, results = self._ends()
+            sources, results = self._checked_ends()
             if sorted(map(id, inputs)) != sorted(map(id, sources)):
                 raise UsageError(
                     "`inputs` must list each tensor that the graph reads and does not write, once"
@@ -114,21 +116,23 @@ class Graph(Reference):
             self._api.vxGenerateNBG(graph, network, ctypes.byref(size))
         return network.raw
 
-    def _check_bound(self) -> None:
+    def _checked_ends(self) -> tuple[set[Data], set[Data]]:
+        """The objects that the graph only reads, and those that it writes. A loop would crash the driver."""
         if not self._wirings:
             raise UsageError("the graph has no nodes")
+        read: set[Data] = set()
+        written: set[Data] = set()
         for wiring in self._wirings:
             for parameter in wiring.parameters:
-                if parameter.index not in wiring.bound:
+                if (data := wiring.bound.get(parameter.index)) is None:
                     raise UsageError(f"nothing is bound to parameter {parameter.index}, a {parameter.spec}")
-
-    def _ends(self) -> tuple[set[Data], set[Data]]:
-        """The objects that the graph only reads, and those that it writes."""
-        sides: dict[str, set[Data]] = {"input": set(), "output": set()}
-        for wiring in self._wirings:
-            for index, data in wiring.bound.items():
-                sides[wiring.parameters[index].direction].add(data)
-        return sides["input"] - sides["output"], sides["output"]
+                if parameter.direction == "output" and (data in read or data in written):
+                    raise UsageError(
+                        f"a node writes a {data.spec} that is already read or written; "
+                        "give each output its own object, and add nodes in the order that they run"
+                    )
+                (read if parameter.direction == "input" else written).add(data)
+        return read - written, written
 
 
 class Node(Reference):
@@ -162,3 +166,10 @@ def _check_fit(user: Reference, parameters: tuple[Parameter, ...], index: int, d
     if data.spec != parameter.spec:
         raise UsageError(f"parameter {index} needs a {parameter.spec}, not a {data.spec}")
     return parameter
+
+
+def _broadcast_to(a: tuple[int, ...], b: tuple[int, ...], out: tuple[int, ...]) -> bool:
+    try:
+        return np.broadcast_shapes(a, b) == out
+    except ValueError:
+        return False

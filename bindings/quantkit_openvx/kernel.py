@@ -17,7 +17,7 @@ from quantkit_openvx import _api, formats
 from quantkit_openvx._reference import Reference, context_handle
 from quantkit_openvx.data import Array, Data, Image, Scalar, Tensor
 from quantkit_openvx.errors import DriverError, UsageError
-from quantkit_openvx.formats import PerChannel, Spec
+from quantkit_openvx.formats import Spec
 
 if TYPE_CHECKING:
     from quantkit_openvx.context import Context
@@ -33,7 +33,7 @@ class Parameter:
 
     def create(self, context: Context) -> Data:
         """A new object that fits this parameter."""
-        shape, element_type, quantization = self.spec.shape, self.spec.element_type, self.spec.quantization
+        shape, element_type = self.spec.shape, self.spec.element_type
         if self.spec.kind == "scalar":
             return Scalar(context, element_type)
         if self.spec.kind == "image":
@@ -44,10 +44,9 @@ class Parameter:
             if self.direction == "output":  # a network fills the items, and does not add any
                 array.write(np.zeros(shape, array.dtype))
             return array
-        if isinstance(quantization, PerChannel):
-            # The real scales are compiled into the network; the driver only wants the format to match.
-            quantization = PerChannel((1.0,) * shape[-1])
-        return Tensor(context, shape, element_type, quantization)
+        tensor = Tensor.__new__(Tensor)
+        tensor._create(context, self.spec, from_network=True)
+        return tensor
 
 
 class Kernel(Reference):

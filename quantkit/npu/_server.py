@@ -45,25 +45,26 @@ class Session:
         self._graph.verify()
         return kernel.parameters, time.perf_counter() - start
 
-    def write(self, inputs: list[np.ndarray]) -> None:
-        for data, values in zip(self._inputs, inputs, strict=True):
-            data.write(values)
+    def run(self, inputs: list[np.ndarray] | None, loops: int) -> tuple[list[float], list[np.ndarray] | None]:
+        """The seconds of each run, and the outputs after the last.
 
-    def process(self, loops: int) -> list[float]:
-        """The seconds of each run. It stops short after a moment, so that the parent can show progress."""
+        A long series stops short, so that the parent can show progress and go on without `inputs`.
+        """
+        for data, values in zip(self._inputs, inputs or (), strict=False):
+            data.write(values)
         seconds: list[float] = []
         deadline = time.perf_counter() + _REPLY_INTERVAL
-        while len(seconds) < loops and (start := time.perf_counter()) < deadline:
+        while len(seconds) < loops:
+            if (start := time.perf_counter()) > deadline:
+                return seconds, None
             self._graph.process()
             seconds.append(time.perf_counter() - start)
-        return seconds
+        return seconds, [data.read() for data in self._outputs]
 
-    def read(self) -> tuple[list[np.ndarray], int]:
-        """The outputs, and this process's peak memory in bytes."""
-        outputs = [data.read() for data in self._outputs]
+    def peak_memory(self) -> int:
         # Not getrusage, whose figure starts from the parent's.
         (kibibytes,) = re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
-        return outputs, int(kibibytes) * 1024
+        return int(kibibytes) * 1024
 
 
 def _exit_with(parent: int, scratch: str) -> None:

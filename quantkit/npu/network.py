@@ -68,7 +68,7 @@ class Network:
         self._signature = _signature(self._file)
         self._driver = find_driver()
         self.emulated = self._driver.emulated
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._closed = False
         with self._explaining_failures():
             self._start()
@@ -78,7 +78,7 @@ class Network:
 
         Both are real values, or with `raw` the codes themselves. The inputs may also come as one list.
         """
-        return self._execute(inputs, raw, 0, 1, None)[0]
+        return self._execute(inputs, raw, 1, None)[0]
 
     def measure(
         self,
@@ -93,7 +93,9 @@ class Network:
             raise InvalidValueError(
                 f"loops must be at least 1 and warmup at least 0, not {loops} and {warmup}"
             )
-        return Measurement(*self._execute(inputs, raw, int(warmup), int(loops), progress))
+        with self._lock:
+            outputs, seconds = self._execute(inputs, raw, int(warmup + loops), progress)
+            return Measurement(outputs, tuple(seconds[warmup:]), self._worker.call("peak_memory"))
 
     def close(self) -> None:
         """End the driver's process."""
@@ -137,35 +139,29 @@ class Network:
         return tuple(describe(spec, info.name) for spec, info in zip(specs, listed, strict=True))
 
     def _execute(
-        self,
-        inputs: Sequence[ArrayLike],
-        raw: bool,
-        warmup: int,
-        loops: int,
-        progress: Callable[[int], object] | None,
-    ) -> tuple[list[np.ndarray], tuple[float, ...], int]:
+        self, inputs: Sequence[ArrayLike], raw: bool, loops: int, progress: Callable[[int], object] | None
+    ) -> tuple[list[np.ndarray], list[float]]:
         elements = self._input_elements(inputs, raw)
         for index, info in enumerate(() if raw else self.outputs):
             with self._naming(f"output {index}"):
                 check_real(info)
         seconds: list[float] = []
+        results = None
         with self._lock, self._explaining_failures():
             if self._closed:
                 raise InvalidValueError(f"{self.path}: the network is closed")
             if not self._worker.usable:
                 self._restart()
-            self._worker.call("write", elements)
-            while remaining := warmup + loops - len(seconds):
-                seconds += (batch := self._worker.call("process", remaining))
+            while results is None:
+                batch, results = self._worker.call("run", None if seconds else elements, loops - len(seconds))
+                seconds += batch
                 if progress:
                     progress(len(batch))
-            results, peak_memory = self._worker.call("read")
-        outputs = [array.view(stored_type(info)) for info, array in zip(self.outputs, results, strict=True)]
-        if not raw:
-            outputs = [
-                decode(info, array, self.runtime) for info, array in zip(self.outputs, outputs, strict=True)
-            ]
-        return outputs, tuple(seconds[warmup:]), peak_memory
+        outputs = []
+        for info, result in zip(self.outputs, results, strict=True):
+            codes = result.view(stored_type(info))
+            outputs.append(codes if raw else decode(info, codes, self.runtime))
+        return outputs, seconds
 
     def _restart(self) -> None:
         self._worker.close()

@@ -75,9 +75,8 @@ def write_elements(
         # Plain integers stay integers where float32 would change them.
         if info.quantization != "none" or elements.dtype.kind not in "iu" or (real == elements).all():
             values = real
-    if values.itemsize == 8 and format in ("raw", "text"):  # the files module has nothing wider than 32 bits
+    if values.itemsize == 8 and format in ("raw", "text"):  # whose writers stop at 32 bits
         lines = (f"{number!r}\n".encode() for number in values.ravel().tolist())
-        with files.atomic_output(path) as stream:
-            stream.writelines(lines if format == "text" else [values.tobytes()])
-    else:
-        files.save(path, values, format=format, float_format=float_format)
+        content = b"".join(lines) if format == "text" else values.tobytes()
+        values, format = np.frombuffer(content, np.uint8), "raw"
+    files.save(path, values, format=format, float_format=float_format)

@@ -26,7 +26,7 @@ def describe(spec: vx.Spec, name: str) -> TensorInfo:
     is_float = "float" in spec.element_type
     info = TensorInfo(name, spec.shape, spec.element_type if is_float else spec.dtype.name, spec.kind)
     match spec.quantization:
-        case _ if is_float:  # compilers leave parameters on float tensors, where they mean nothing
+        case _ if is_float:  # parameters describe integer codes only
             return info
         case vx.Affine(scale, zero_point):
             return replace(info, quantization="affine", scale=scale, zero_point=zero_point)

@@ -6,7 +6,6 @@ The emulator serves one target a process, and aborts on some networks. Hardware 
 import logging
 import os
 import pickle
-import re
 import shutil
 import signal
 import socket
@@ -81,6 +80,8 @@ class Worker:
 
     def call(self, method: str, *arguments: object) -> Any:
         """Have the session do something, and wait for its answer."""
+        if not self.close.alive:
+            raise DriverError("the driver's process was closed")
         try:
             request = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
             self._connection.sendall(request, socket.MSG_NOSIGNAL)
@@ -94,11 +95,12 @@ class Worker:
             raise
         if not succeeded:
             raise DriverError(answer + _last_words(self._new_output()))
-        self._new_output()
+        if log.isEnabledFor(logging.DEBUG):
+            self._new_output()
         return answer
 
     def _new_output(self) -> list[str]:
-        """The lines that the driver has printed since the last request. They are logged too."""
+        """The lines that the driver has printed since this was last asked. They are logged too."""
         try:
             with self._output.open("rb") as file:
                 file.seek(self._logged)
@@ -142,9 +144,5 @@ def _describe_end(status: int, output: list[str]) -> str:
 
 
 def _last_words(output: list[str]) -> str:
-    if not output:
-        return ""
-    # A failed assertion comes with a path and a whole C++ signature.
-    if assertion := re.search(r"(\w+)(?:\(.*\))?: Assertion .* failed", output[-1]):
-        return f" (an assertion failed in {assertion[1]})"
-    return f" ({output[-1][:200]})"
+    telling = [line for line in output if "assert" in line.lower()] or output
+    return f" ({telling[-1][:200]})" if telling else ""

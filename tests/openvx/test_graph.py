@@ -1,4 +1,5 @@
 import gc
+import struct
 
 import numpy as np
 import pytest
@@ -152,3 +153,29 @@ def test_foreign_files_and_other_targets_are_explained(context):
         vx.Kernel(context, add_network()[:8] + b"\x15" + add_network()[9:])
     with pytest.raises(vx.DriverError, match="0x15 needs another process"):
         vx.Context(target=0x15)
+
+
+def test_operators_broadcast_and_chain_but_do_not_loop(context):
+    a, row, middle, out = (vx.Tensor(context, shape, "float16") for shape in [(2, 3), (3,), (2, 3), (2, 3)])
+    graph = vx.Graph(context)
+    with pytest.raises(vx.UsageError, match="do not broadcast"):
+        graph.add(a, middle, row)
+    graph.add(a, row, middle)
+    graph.add(middle, row, out)
+    a.write(range(6))
+    row.write([10, 20, 30])
+    graph.process()
+    assert out.read().tolist() == [[20, 41, 62], [23, 44, 65]]
+    graph.add(out, row, a)
+    with pytest.raises(vx.UsageError, match="already read or written"):
+        graph.process()
+
+
+def test_a_networks_own_unusable_scale_does_not_stop_its_codes(context):
+    network = add_network().replace(struct.pack("<fi", 0.25, 120), struct.pack("<fi", 0, 120), 1)
+    graph, _, a, b, out = imported(context, network)
+    assert out.quantization == vx.Affine(0, 120)
+    a.write(A)
+    b.write(B)
+    graph.process()
+    np.testing.assert_array_equal(out.read(), SUM)
