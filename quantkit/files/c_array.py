@@ -132,13 +132,10 @@ class CReader(Reader):
                 if not depth:
                     text, after = rest + fresh[: brace.start()], fresh[brace.end() :]
                     break
-            if depth:
-                text, _, rest = text.rpartition(b",")
-            else:
-                text = text.rstrip().removesuffix(b",")
-            if len(rest.strip()) > tokens.MAX_TOKEN:
-                text += b"," + rest if text else rest  # to be refused
-            chunk = self._parsed(text, line, dtype)
+            cells = text.split(b",")
+            is_unfinished = depth and len(cells[-1].strip()) <= tokens.MAX_TOKEN
+            rest = cells.pop() if is_unfinished or not cells[-1].strip() else b""
+            chunk = self._parsed(cells, line, dtype)
             count += chunk.size
             yield chunk
             if not depth:
@@ -146,10 +143,7 @@ class CReader(Reader):
                 return
         raise self._source.error("the array's '{' is never closed, so the file is cut short")
 
-    def _parsed(self, text: bytes, line: int, dtype: np.dtype[Any]) -> np.ndarray:
-        if not text.strip():
-            return np.empty(0, dtype)
-        cells = text.split(b",")
+    def _parsed(self, cells: list[bytes], line: int, dtype: np.dtype[Any]) -> np.ndarray:
         values: dict[bytes, float] = {}
         for cell in dict.fromkeys(cells):  # codes repeat, so each spelling is converted once
             try:

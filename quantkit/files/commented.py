@@ -13,8 +13,7 @@ _UP_TO_LAST_WORD = re.compile(r"(?s).*[\s,]")
 
 def uncommented_blocks(source: Source) -> Iterator[tuple[bytes, int]]:
     """Blocks that end between words, each with the number of its first line. Line ends are kept."""
-    stream = text_stream(source)
-    stream.reconfigure(newline=None)
+    stream = text_stream(source, newline=None)
     rest, line = "", 1
     while fresh := stream.read(BLOCK_CHARACTERS):
         text, rest = _split(rest + fresh.replace("\ufeff", " "))

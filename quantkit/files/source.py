@@ -1,6 +1,7 @@
 """Bytes on their way in, from a file, a pipe or a gzip stream, and their decoding as text."""
 
 import io
+import math
 import os
 import stat
 import sys
@@ -15,6 +16,8 @@ from quantkit.files.names import FilePath, as_text, is_compressed
 HEAD_BYTES = 1 << 16
 MAX_SMALL_FILE = 1 << 26
 NPY_MAGIC = b"\x93NUMPY"
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le"]
+_NARROW_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "gb18030", "big5", "cp932"]
 
 
 class Source(io.RawIOBase):
@@ -85,35 +88,28 @@ def open_source(path: FilePath) -> Iterator[Source]:
         yield Source(path, stack)
 
 
-def is_plain(data: bytes) -> bool:
-    """Whether this is ASCII text, which needs no decoding."""
-    return data.isascii() and b"\0" not in data
-
-
-def _encoding_of(data: bytes) -> str | None:
+def _encoding_of(source: Source, data: bytes, way_out: str) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data).best()
-    return match and match.encoding
+    # A list of short names looks like noise to the library, so only its ranking is used.
+    choices, most_noise = (_WIDE_ENCODINGS, 0.2) if b"\0" in data else (_NARROW_ENCODINGS, math.inf)
+    matches = from_bytes(data, cp_isolation=choices, threshold=most_noise)
+    if not matches:
+        raise source.error(f"this is not text; {way_out}")
+    return min(matches, key=lambda match: match.encoding != "utf_8").encoding
 
 
-def text_stream(source: Source) -> io.TextIOWrapper:
-    """The source as text, with its line ends as they are. The head decides the encoding."""
+def is_wide(source: Source) -> bool:
+    """Whether digits take several bytes here, as in UTF-16. In any other encoding they are ASCII."""
+    return b"\0" in source.head
+
+
+def text_stream(source: Source, newline: str | None) -> io.TextIOWrapper:
+    """A file of numbers as text."""
     source.refuse_npy()
-    sample = source.head
-    while len(source.head) == HEAD_BYTES and len(sample) > 4 and not sample[-2:].isascii():
-        sample = sample[:-4]  # so that it does not end within a character
-    encoding = "utf-8" if is_plain(sample) else _encoding_of(sample)
-    if encoding is None:
-        raise source.error("this is not text; for raw elements, give --in-format raw")
-    return io.TextIOWrapper(_Borrowed(source), encoding, errors="replace", newline="")
-
-
-class _Borrowed(io.BufferedReader):
-    """Leaves its source open."""
-
-    def close(self) -> None:
-        pass
+    way_out = "for raw elements, give --in-format raw"
+    encoding = _encoding_of(source, source.head, way_out) if is_wide(source) else "utf-8"
+    return io.TextIOWrapper(io.BufferedReader(source), encoding, errors="replace", newline=newline)
 
 
 def read_text(path: FilePath) -> str:
@@ -122,7 +118,6 @@ def read_text(path: FilePath) -> str:
         data = io.BufferedReader(source).read(MAX_SMALL_FILE + 1)
         if len(data) > MAX_SMALL_FILE:
             raise source.error(f"expected a text file of at most {MAX_SMALL_FILE >> 20} MiB")
-        encoding = "ascii" if is_plain(data) else _encoding_of(data)
-        if encoding is None:
-            raise source.error("this is not text; save it as UTF-8")
+        is_plain = data.isascii() and not is_wide(source)
+        encoding = "ascii" if is_plain else _encoding_of(source, data, "save it as UTF-8")
     return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,22 @@ from quantkit.arrays import FLOAT32
 from quantkit.errors import FileFormatError
 from quantkit.files import text_forms, tokens
 from quantkit.files.names import plain_name
+from quantkit.files.pipeline import pipeline, useful_threads
 from quantkit.files.reader import INT64, Reader
 from quantkit.files.text_blocks import Block, Lookahead, read_blocks
 from quantkit.files.text_forms import Commas, Line
 from quantkit.files.text_scan import Scan, Syntax, scan_block
 from quantkit.kernels import text_report as field
-from quantkit.kernels.threads import get_num_threads, run_each
 
-_VALUES_ALONE = 1 << 19  # a usual tensor is read before threads could have started
-_MOST_BLOCKS_AT_ONCE = 16
 _MOST_TITLE_LINES = 10_000
 _LINE = re.compile(rb"([^\r\n]*)(\r\n?|\n)?")
+
+
+def _scan_some(syntax: Syntax, blocks: Lookahead) -> list[Scan]:
+    scans: list[Scan] = []
+    threads = useful_threads()
+    pipeline(blocks, partial(scan_block, syntax), scans.append, 2 * threads + 4 if threads > 1 else 1)
+    return scans
 
 
 class TextReader(Reader):
@@ -89,7 +93,7 @@ class TextReader(Reader):
         for scan, line in self._scans(self._blocks, dtype if codes else FLOAT32):
             if (at := scan.report[field.SHORT_ROW_AT]) >= 0 and not has_warned:
                 has_warned, line = True, line + scan.block.lines_before(at)
-                self._note(f"line {line} or the row above ends in a separator and may lack its last value")
+                self._note(f"line {line} ends in a separator and may lack its last value")
             with np.errstate(over="ignore"):
                 values = scan.values.astype(dtype, copy=False)
             yield values
@@ -99,11 +103,10 @@ class TextReader(Reader):
         syntax = Syntax(dtype, self._commas, self._tabs_separate)
         line, count = self._first_line, 0
         depth = sum(title.rstrip().endswith(b"[") for title in self._titles)
-        at_once = 1
-        while batch := list(islice(blocks, at_once)):
-            for index, scan in enumerate(run_each(partial(scan_block, syntax), batch)):
+        while batch := _scan_some(syntax, blocks):
+            for index, scan in enumerate(batch):
                 if syntax.commas is None and scan.report[field.COMMA_AT] >= 0:
-                    blocks.put_back(batch[index:])
+                    blocks.put_back([later.block for later in batch[index:]])
                     syntax = syntax._replace(commas=self._settle_commas(scan, line, count, blocks, syntax))
                     break
                 if scan.fault:
@@ -111,7 +114,7 @@ class TextReader(Reader):
                 yield scan, line
                 line, count = line + scan.report[field.LINES], count + scan.values.size
                 depth += scan.report[field.DEPTH]
-            at_once = min(get_num_threads(), _MOST_BLOCKS_AT_ONCE) if count > _VALUES_ALONE else 1
+            batch.clear()  # before the next is read
         if depth > 0:
             raise self._source.error("a '[' is never closed, so the list is cut short; save it again")
         if depth < 0:

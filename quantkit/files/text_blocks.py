@@ -1,4 +1,4 @@
-"""Text as UTF-8 blocks that end between values, so that each can be scanned on its own."""
+"""Text as blocks of bytes that end between values, so that each can be scanned on its own."""
 
 import os
 import re
@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import IO, NamedTuple
 
-from quantkit.files.source import Source, is_plain, text_stream
+from quantkit.files.source import Source, is_wide, text_stream
 from quantkit.files.tokens import MAX_TOKEN
 from quantkit.kernels.text_report import PADDING
 
 BLOCK_BYTES = 1 << 20
+_SMALLEST_BLOCK = 1 << 17
 _SAMPLE_BYTES = 1 << 14
 _HELD_IN_MEMORY = 32
 _BLANKS = b" " * PADDING
@@ -83,11 +84,11 @@ def count_lines(text: bytes | bytearray) -> int:
     return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
 
 
-def utf8_reader(source: Source) -> Callable[[memoryview], int]:
+def _narrow_reader(source: Source) -> Callable[[memoryview], int]:
     """A function that puts the next part of the text into a buffer, and returns 0 at the end."""
-    if is_plain(source.head):
+    if not is_wide(source):
         return source.readinto
-    stream = text_stream(source)
+    stream = text_stream(source, newline="")
 
     def transcode(buffer: memoryview) -> int:
         encoded = stream.read(len(buffer) // 4).encode(errors="replace")
@@ -98,10 +99,12 @@ def utf8_reader(source: Source) -> Callable[[memoryview], int]:
 
 
 def read_blocks(source: Source) -> Iterator[Block]:
-    read, rest = utf8_reader(source), b""
+    read, rest = _narrow_reader(source), b""
+    # A small file comes in four blocks, for threads to share.
+    size = min(BLOCK_BYTES, max(_SMALLEST_BLOCK, source.size // 4 + 1)) if source.size else BLOCK_BYTES
     while True:
         end = PADDING + len(rest)
-        data = bytearray(end + min(BLOCK_BYTES, 4 * (source.size or BLOCK_BYTES)) + PADDING)
+        data = bytearray(end + size + PADDING)
         data[:end] = _BLANKS + rest
         count = read(memoryview(data)[end:-PADDING])
         stop, rest = _cut(data, end + count) if count else (end, b"")

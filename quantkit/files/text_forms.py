@@ -17,7 +17,8 @@ _THOUSANDS = rb"[+-]?[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:,\d{3})+\.\d+)"
 
 def tidy(text: bytes) -> bytes:
     """The text with plain spaces and minus signs, and without the words round a printed array."""
-    decoded = re.sub(r"[^\S\t\r\n]|[\ufeff\u200b]", " ", text.decode(errors="surrogateescape"))
+    # The last of these blanks is the no-break space of the one-byte encodings.
+    decoded = re.sub(r"[^\S\t\r\n]|[\ufeff\u200b\udca0]", " ", text.decode(errors="surrogateescape"))
     return re.sub(_PRINTOUT, "", decoded.replace("\N{MINUS SIGN}", "-")).encode(errors="surrogateescape")
 
 
@@ -39,7 +40,7 @@ def classify(line: bytes) -> Line:
         return Line.DATA
     if find_bad_value(line):
         return Line.DATA
-    text = tidy(line.partition(b"#")[0]).decode(errors="replace").strip()
+    text = tidy(line.partition(b"#")[0]).decode(errors="replace").replace("\ufffd", "x").strip()
     if not text.strip(",;\"' \t\x1a"):
         return Line.BLANK
     start = text.lstrip(",;\"' \t[](){}")

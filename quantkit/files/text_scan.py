@@ -35,18 +35,25 @@ def scan_block(syntax: Syntax, block: Block) -> Scan:
     return scan
 
 
-def _scan_as_it_is(syntax: Syntax, block: Block) -> Scan:
-    codes, room = syntax.dtype.kind in "iu", (block.stop - block.start) // 2 + 1
-    values, deferred = np.empty(room, INT64 if codes else FLOAT32), np.empty((room, 3), np.int32)
-    fields = np.zeros(field.REPORT_SIZE, INT64)
-    fields[field.COMMENT_AT :] = -1
+def _run_kernel(syntax: Syntax, block: Block, most_deferred: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    codes = syntax.dtype.kind in "iu"
+    values = np.empty((block.stop - block.start) // 2 + 1, INT64 if codes else FLOAT32)
+    deferred, scratch = np.empty((most_deferred, 3), np.int32), np.empty(field.SCRATCH_SIZE, np.int32)
+    report = np.zeros(field.REPORT_SIZE, INT64)
+    report[field.COMMENT_AT :] = -1
     mark = ord("," if syntax.commas is Commas.DECIMAL else ".")
     limits = code_range(syntax.dtype) if codes else (0, 0)
     kernel = load_kernel("text_scan.scan", codes)
-    scratch = np.empty(field.SCRATCH_SIZE, np.int32)
-    values = values[: kernel(*block, values, deferred, fields, scratch, mark, syntax.tabs_separate, *limits)]
-    report = fields.tolist()
-    faults = [_settle(syntax, block, deferred[: report[field.DEFERRED]], values, report)]
+    count = kernel(*block, values, deferred, report, scratch, mark, syntax.tabs_separate, *limits)
+    if report[field.DEFERRED] > most_deferred:
+        return _run_kernel(syntax, block, int(report[field.DEFERRED]))
+    values.resize(count, refcheck=False)
+    return values, deferred[: report[field.DEFERRED]], report.tolist()
+
+
+def _scan_as_it_is(syntax: Syntax, block: Block) -> Scan:
+    values, deferred, report = _run_kernel(syntax, block, most_deferred=1024)
+    faults = [_settle(syntax, block, deferred, values, report) if deferred.size else None]
     if report[field.EMPTY_CELL_AT] >= 0:
         faults.append((report[field.EMPTY_CELL_AT], "a cell is empty; fill it, or remove its separator"))
     if report[field.COMMENT_AT] >= 0 and (bad := text_forms.find_bad_value(block.text())):

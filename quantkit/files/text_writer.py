@@ -1,17 +1,18 @@
 """Numbers as text, one a line."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from quantkit.arrays import FLOAT32
 from quantkit.errors import InvalidTypeError
+from quantkit.files.pipeline import pipeline
 from quantkit.files.reader import INT64
 from quantkit.files.writer import Writer
 from quantkit.kernels.cache import load_kernel
-from quantkit.kernels.threads import get_num_threads, run_each
 
-_PIECE = 1 << 16  # values that one thread prints at a time, so that the text stays in its cache
+_PIECE = 1 << 15  # values that one thread prints at a time, so that the text stays in its cache
 _LONGEST_LINE = 48  # -FLT_MAX under %f
 _OVERRUN = 32
 
@@ -37,10 +38,5 @@ class TextWriter(Writer):
 
     def _write(self, chunk: np.ndarray) -> None:
         pieces = [chunk[start : start + _PIECE] for start in range(0, chunk.size, _PIECE)]
-        threads = get_num_threads() if self._count > 4 * _PIECE else 1
-        for first in range(0, len(pieces), threads):
-            for text in run_each(self._print, pieces[first : first + threads]):
-                self._stream.write(text)
-
-    def _print(self, piece: np.ndarray) -> memoryview:
-        return print_numbers(piece, self._options.float_format)
+        work = partial(print_numbers, float_format=self._options.float_format)
+        pipeline(pieces, work, self._stream.write, len(pieces))

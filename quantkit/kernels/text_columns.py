@@ -1,4 +1,4 @@
-"""Converts 32 plain decimals at once, such as "-12.5" or "7".
+"""Converts 32 plain decimals at once, such as "7", "-12.5" or "1.5e-03".
 
 The tokens are lined up at their ends and transposed, so that one vector holds the last byte of each,
 the next vector the byte before, and so on. Every step then works on all of them, with no branch.
@@ -46,8 +46,8 @@ def _mantissa(digits: list[Lanes]) -> Lanes:
     return total
 
 
-def _powers_of_ten(context: Any, builder: Any, exponents: Lanes, most: int) -> Lanes:
-    table = np.array([float(10**exponent) for exponent in range(most + 1)])
+def _powers_of_ten(context: Any, builder: Any, exponents: Lanes) -> Lanes:
+    table = np.array([float(f"1e{exponent}") for exponent in np.arange(256, dtype=np.uint8).view(np.int8)])
     kind = types.Array(types.float64, 1, "C")
     data = context.make_array(kind)(context, builder, context.make_constant_array(builder, kind, table)).data
     powers = exponents.vector_type("float64")(None)
@@ -55,6 +55,18 @@ def _powers_of_ten(context: Any, builder: Any, exponents: Lanes, most: int) -> L
         exponent = builder.zext(builder.extract_element(exponents.value, lane), _INT64)
         powers = builder.insert_element(powers, builder.load(builder.gep(data, [exponent])), lane)
     return Lanes(builder, powers, "float64")
+
+
+def _without_exponents(columns: list[Lanes], lengths: Lanes) -> tuple[list[Lanes], Lanes, Lanes]:
+    """The columns and lengths without an ending such as "e-05", the form that C prints, and its value."""
+    ones, tens, sign, letter = columns[0] - ord("0"), columns[1] - ord("0"), columns[2], columns[3]
+    is_negative = sign.equals(ord("-"))
+    has_one = (
+        (letter | 0x20).equals(ord("e")) & (is_negative | sign.equals(ord("+"))) & (ones < 10) & (tens < 10)
+    )
+    size = (tens * 10 + ones).view("int8")
+    moved = [has_one.select(left, own) for own, left in zip(columns, columns[4:], strict=False)]
+    return moved, has_one.select(lengths - 4, lengths), has_one.select(is_negative.select(-size, size), 0)
 
 
 def _read(columns: list[Lanes], lengths: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
@@ -83,9 +95,9 @@ def group_converter(codes: bool) -> Any:
     """An intrinsic for the GROUP tokens whose starts and ends alternate in `edges` from `first`.
 
     It fills `out` from `count`, and returns two masks: the tokens whose value cannot be trusted, such as
-    those with an exponent, and the tokens with a point.
+    the very long, and those with a point or an exponent.
     """
-    width = 16 if codes else 24  # bytes: enough for a code under %f, and for a float64 in full
+    width = 16 if codes else 28  # bytes: enough for a code under %f, and for a float64 in full
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         text, edges, first, out, count, low, high = arguments
@@ -103,8 +115,12 @@ def group_converter(codes: bool) -> Any:
             ]
             columns += _transposed(rows)[::-1]
         lengths = (ends - starts).at_most(127).astype("int8")
-        mantissa, decimals, negative, has_point, sure = _read(columns[:width], lengths)
-        estimate = mantissa / _powers_of_ten(context, builder, decimals, width)
+        columns, shortened, exponents = (
+            (columns, lengths, lengths.like(0)) if codes else _without_exponents(columns[:width], lengths)
+        )
+        mantissa, decimals, negative, has_point, sure = _read(columns, shortened)
+        estimate = mantissa / _powers_of_ten(context, builder, decimals - exponents)
+        not_integer = has_point | (shortened < lengths)
         if codes:
             # Within 15 digits, a fraction cannot round to a whole number.
             whole = estimate.at_most(2**31 - 1).astype("int32")
@@ -120,7 +136,7 @@ def group_converter(codes: bool) -> Any:
             value.value, pointer_to(context, builder, out_kind, out, count, value.value.type), align=1
         )
         masks = [
-            builder.bitcast(mask, ir.IntType(GROUP)) for mask in (builder.not_(sure.value), has_point.value)
+            builder.bitcast(mask, ir.IntType(GROUP)) for mask in (builder.not_(sure.value), not_integer.value)
         ]
         return context.make_tuple(
             builder, signature.return_type, [builder.zext(mask, _INT64) for mask in masks]

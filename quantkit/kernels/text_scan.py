@@ -138,8 +138,8 @@ def _find_edges(text: Any, at: int, stop: int, edges: Any) -> int:
 def scan(codes: bool) -> Kernel:
     """Fills `out` from `text[start:stop]` and returns the count. `low` and `high` limit codes.
 
-    `deferred` gets the index, start and end of each token that is left to the caller. It and `out` need
-    room for a token in every second byte.
+    `deferred` gets the index, start and end of each token that is left to the caller. If it is too small,
+    the report says so. `out` needs room for a token in every second byte.
     """
     convert = _code if codes else _real
     convert_group = group_converter(codes)
@@ -213,7 +213,9 @@ def scan(codes: bool) -> Kernel:
         at, count, not_integers, next_try, patience = start, 0, 0, 0, 0
         # Of the current line: the count at its start and at its last separator, and its separators.
         line_count = cell_count = separators = 0
-        gap, earlier_separators, earlier_is_open = -1, 0, False
+        gap = -1  # where it has an empty cell
+        # Of the row before. A row is open if it ends in a separator.
+        earlier_separators, earlier_is_open, earlier_end = 0, False, 0
         while at < stop:
             byte, kind = item(text, at), _kind_at(text, at)
             if kind <= _QUOTE:
@@ -228,7 +230,8 @@ def scan(codes: bool) -> Kernel:
                 else:
                     end = _token_end(text, at, stop, mark)
                     slot = 3 * report[DEFERRED]
-                    deferred[slot], deferred[slot + 1], deferred[slot + 2] = count, at, end
+                    if slot < deferred.size:
+                        deferred[slot], deferred[slot + 1], deferred[slot + 2] = count, at, end
                     report[DEFERRED] += 1
                 at, count = end, count + 1
                 if count >= next_try and not separators and mark == _POINT and _is_blank(item(text, at)):
@@ -250,8 +253,8 @@ def scan(codes: bool) -> Kernel:
                         break
                     is_open = count == cell_count
                     if separators == earlier_separators and separators and is_open != earlier_is_open:
-                        report[SHORT_ROW_AT] = at
-                    earlier_separators, earlier_is_open = separators, is_open
+                        report[SHORT_ROW_AT] = at if is_open else earlier_end
+                    earlier_separators, earlier_is_open, earlier_end = separators, is_open, at
                 line_count, cell_count, separators, gap = count, count, 0, -1
             elif kind == _COMMENT:
                 report[COMMENT_AT] = at
