@@ -73,6 +73,8 @@ class OutputOptions:
 
     @property
     def path(self) -> str:
+        if self.output == "":  # as from a shell variable that was never set
+            raise InvalidValueError("the name after -o is empty")
         return "-" if self.output is None else self.output
 
     def format_for(self, encoding: Encoding | None = None) -> str:
@@ -155,6 +157,8 @@ def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str]) -> 
 
 
 def _identity(path: str, standard_stream: Any) -> tuple[int, int] | None:
+    if path == "-" and standard_stream is None:
+        raise InvalidValueError("standard input or output is closed; name a file")
     try:
         status = os.fstat(standard_stream.fileno()) if path == "-" else Path(path).stat()
     except OSError:

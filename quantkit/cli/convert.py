@@ -131,7 +131,12 @@ def _batches(
                     reader, stored, REALS, source.runtime, permutation=permutation if whole else None
                 )
                 if whole:
-                    yield np.concatenate([block.ravel() for block in reals]).reshape(reals.shape)
+                    blocks = [block.ravel() for block in reals]
+                    if reader.shape == (reals.count,):
+                        raise InvalidValueError(
+                            f"{reader.name} is a flat list of values, so --axis needs --shape"
+                        )
+                    yield np.concatenate(blocks or [np.empty(0)]).reshape(reals.shape)
                 else:
                     yield from (block.ravel() for block in with_progress(reals))
             advance(1)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
-from quantkit.cli._console import print_json, print_table, say, warn
+from quantkit.cli._console import note, print_json, print_table, say, warn
 from quantkit.cli._files import (
     FloatFormat,
     InputOptions,
@@ -19,7 +19,7 @@ from quantkit.cli._top import print_top, ranked, read_labels
 from quantkit.convert import dequantize
 from quantkit.encodings import Encoding, Plain
 from quantkit.errors import InvalidValueError
-from quantkit.files.conversion import REALS, Conversion
+from quantkit.files.conversion import REALS, Conversion, is_plain_integer
 
 if TYPE_CHECKING:
     from quantkit.analysis.summary import Summary
@@ -69,6 +69,8 @@ def command(
     with reading.open(file, tensor.shape) as reader:
         stored = stored_encoding(reader, tensor)
         shown = _codes_of(stored, reader.name, ranking=top is not None) if raw else REALS
+        if is_plain_integer(stored) and not raw and tensor.model_tensor is None:
+            note(f"{reader.name}: with no --scale or --like, the values printed are the codes")
         style = float_style(float_format, "fixed", writing.format_for(shown), shown)
         if style == "fixed" and not raw and (writing.output or not reports):
             _warn_of_blurred_codes(stored)

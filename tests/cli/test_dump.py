@@ -47,6 +47,12 @@ def test_says_how_it_read_text_for_a_model(shell):
     assert "as real values" in shell.run("dump reals.txt --like model.nb").err
 
 
+def test_says_when_codes_have_no_scale(shell):
+    result = shell.run("dump codes.npy")
+    assert result.out.startswith("0.000000\n129.000000\n")
+    assert "--scale" in result.err
+
+
 def test_raw(shell):
     assert shell.run(f"dump {CODES} --raw").out == "0\n129\n255\n129\n"
     assert shell.run(f"dump {CODES} --raw --top 1").out == " --- Top1 ---\n  2: 255\n"
