@@ -4,7 +4,6 @@ python -m tests.injected_faults [--cases N] [--seed S] [--mobilenet FOLDER] [--m
 """
 
 import argparse
-import gzip
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -55,14 +54,18 @@ class Tensor(NamedTuple):
 def mobilenet_tensors(folder):
     """The real values of MobileNet's inputs and, if LiteRT is installed, of a spread of its activations."""
     inputs = [
-        np.loadtxt(gzip.open(folder / f"{name}.input_0.txt.gz"), np.float32).reshape(1, 128, 128, 3)  # noqa: SIM115
+        np.loadtxt(folder / f"{name}.input_0.txt.gz", np.float32).reshape(1, 128, 128, 3)
         for name in ("cat", "bird")
     ]
     try:
-        from ai_edge_litert.interpreter import Interpreter
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
         return inputs
-    model = Interpreter(str(next(folder.glob("*.tflite"))), experimental_preserve_all_tensors=True)
+    model = Interpreter(
+        str(next(folder.glob("*.tflite"))),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
     model.allocate_tensors()
     model.set_tensor(model.get_input_details()[0]["index"], (inputs[0] * 128 + 128).round().astype(np.uint8))
     model.invoke()

@@ -21,6 +21,7 @@ _STRIPS = 400
 _MAP_CELLS = 256  # along each side
 _SHORTEST_MAP_SIDE = 5
 _MOST_TICKS = 19
+_MOST_ON_LINEAR_AXIS = 100
 
 
 def draw(pair: Pair, histogram: tuple[Bin, ...], title: str) -> Figure:
@@ -29,7 +30,7 @@ def draw(pair: Pair, histogram: tuple[Bin, ...], title: str) -> Figure:
     errors = _errors(pair)
     plane = _plane(pair.shape) if math.prod(pair.shape) == pair.count else None
     panels = 2 if plane is None else 3
-    figure = _new_figure(figsize=(4.2 * panels + 0.6, 4), layout="constrained")
+    figure = _new_figure(figsize=(4.2 * panels + 0.6, 4.6), layout="constrained")
     axes = figure.subplots(1, panels)
     figure.suptitle(title)
     _draw_histogram(axes[0], histogram, unit)
@@ -70,13 +71,18 @@ def _plane(shape: tuple[int, ...]) -> tuple[int, int] | None:
 
 def _draw_histogram(ax: Axes, histogram: tuple[Bin, ...], unit: str) -> None:
     places, counts = range(len(histogram)), [bin.elements for bin in histogram]
-    ax.bar(places, counts, color=["0.7" if bin.low == bin.high == 0 else "C3" for bin in histogram], log=True)
+    colours = ["0.7" if bin.low == bin.high == 0 else "C3" for bin in histogram]
+    ax.bar(places, counts, color=colours)
+    if max(counts) > _MOST_ON_LINEAR_AXIS:
+        ax.set(yscale="log", ylim=(0.5, 2 * max(counts)))
+    else:
+        ax.locator_params(axis="y", integer=True)
     every = -(-len(histogram) // _MOST_TICKS)
     zero = next(place for place, bin in enumerate(histogram) if bin.low == bin.high == 0)
     ticks = places[zero % every :: every]
     rotation = 90 if len(histogram) > 5 or any(bin.low != bin.high for bin in histogram) else 0
     ax.set_xticks(ticks, [str(histogram[place]) for place in ticks], rotation=rotation, fontsize="small")
-    ax.set(xlabel=f"actual - expected{unit}", ylabel="elements", ylim=(0.5, 2 * max(*counts, 5)))
+    ax.set(xlabel=f"actual - expected{unit}", ylabel="elements")
 
 
 def _draw_strips(ax: Axes, errors: np.ndarray, unit: str) -> None:
@@ -84,7 +90,7 @@ def _draw_strips(ax: Axes, errors: np.ndarray, unit: str) -> None:
     starts = np.arange(0, errors.size, width)
     edges = np.append(starts, errors.size) - 0.5
     highest, lowest = np.maximum.reduceat(errors, starts), np.minimum.reduceat(errors, starts)
-    ax.axhline(0, color="0.7", linewidth=0.8)
+    ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
     ax.stairs(np.maximum(highest, 0), edges, baseline=np.minimum(lowest, 0), fill=True, color="C3", alpha=0.6)
     if width > 1:
         ax.stairs(np.add.reduceat(errors, starts) / np.diff(edges), edges, baseline=None, color="black")

@@ -23,6 +23,7 @@ BLOCK = np.dtype(
         for field in fields
     ]
 )
+_ROW_LENGTH = BLOCK.itemsize // 8
 # Every type is widened to float64, a cache-sized chunk at a time, so one kernel serves them all.
 _CHUNK = 1 << 14
 _BLOCK = 1 << 11
@@ -115,7 +116,7 @@ def measure(
     zero: float = 0,
 ) -> Differences:
     """Compare flat arrays of equal length. Powers are taken about `zero`."""
-    scan = load_kernel("differences.scan", len(BLOCK))
+    scan = load_kernel("differences.scan", _ROW_LENGTH)
     blocks = np.empty(-(-expected.size // _BLOCK), BLOCK)
     exponents = np.zeros((2, _EXPONENTS), np.int64)
     rows, buffers = blocks.view(np.float64), np.empty((2, min(_CHUNK, expected.size)))
@@ -123,7 +124,7 @@ def measure(
         for start in range(0, expected.size, _CHUNK):
             e, a = buffers[:, : expected.size - start]
             e[:], a[:] = expected[start : start + _CHUNK], actual[start : start + _CHUNK]
-            scan(e, a, _BLOCK, tolerance, *limits, zero, exponents, rows[start // _BLOCK * len(BLOCK) :])
+            scan(e, a, _BLOCK, tolerance, *limits, zero, exponents, rows[start // _BLOCK * _ROW_LENGTH :])
     return Differences(expected, actual, blocks, exponents)
 
 

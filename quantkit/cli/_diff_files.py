@@ -152,7 +152,8 @@ def _shaped(files: list[_File], tensor: Described, encoding: Encoding | None) ->
     if all(array.size != count for array in arrays):
         way_out = "choose another tensor with --tensor" if tensor.model_tensor else "check --shape"
         raise InvalidValueError(
-            f"they hold {arrays[0].size} and {arrays[1].size} values, but shape {shape} needs {count}; {way_out}"
+            f"they hold {arrays[0].size} and {arrays[1].size} values, but shape {shape} needs {count}; "
+            + way_out
         )
     per_channel = isinstance(encoding, Affine) and encoding.axis is not None
     return [

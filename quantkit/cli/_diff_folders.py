@@ -70,8 +70,8 @@ def compare_folders(
     pairing = pair_layers(*folders, mapping, any_name=comparer.reading.in_format is not None)
     if not pairing.layers:
         raise InvalidValueError(
-            f"none of the {len(pairing.only_expected)} tensor files in {folders[0]} has the name of one of the "
-            f"{len(pairing.only_actual)} in {folders[1]}; pair them with --map FILE"
+            f"none of the {len(pairing.only_expected)} tensor files in {folders[0]} has the name of "
+            f"one of the {len(pairing.only_actual)} in {folders[1]}; pair them with --map FILE"
         )
     plans = _plans(pairing.layers, options.trace, like)
     if any(plan.tensor for plan in plans):

@@ -9,7 +9,7 @@ from quantkit.files import atomic_output
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_EXTENSIONS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_EXTENSIONS = (".png", ".svg", ".pdf")
 
 
 def check_picture(path: str, inputs: list[str]) -> None:

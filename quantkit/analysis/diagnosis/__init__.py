@@ -64,11 +64,11 @@ def diagnose(pair: Pair, suspects: np.ndarray) -> tuple[Cause, ...]:
             return ()
         faults = _FAULTS if pair.expected.size == pair.actual.size else _FAULTS_THAT_CHANGE_LENGTH
         hypotheses = [hypothesis for fault in faults for hypothesis in fault(case)]
-        accepted = [(verdict, each) for each in hypotheses if (verdict := judge(case, each))]
-        accepted.sort(key=lambda judged: -judged[0].score)
+        accepted = [(left, each) for each in hypotheses if (left := judge(case, each)) is not None]
+        accepted.sort(key=lambda judged: judged[0] + judged[1].bits)
         best: dict[str, Hypothesis] = {}
-        for verdict, hypothesis in accepted:
-            if verdict.fit >= accepted[0][0].fit - _AS_GOOD_BITS:
+        for left, hypothesis in accepted:
+            if left <= accepted[0][0] + _AS_GOOD_BITS:
                 best.setdefault(hypothesis.kind, hypothesis)
         return tuple(_counted(case, hypothesis) for hypothesis in best.values())
 

@@ -15,6 +15,8 @@ from quantkit.convert import dequantize, quantize
 from quantkit.encodings import Affine, Encoding
 from quantkit.runtimes import RUNTIMES
 
+_FAR = 16  # codes
+_VARIED = 5  # distinct codes
 _PINNED = "; any other fault that pins every code at that limit would look the same"
 # Roundings that no runtime has but hand-written code does, of t = x / scale and the zero point z.
 _CASTS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -114,6 +116,14 @@ def wrapping(case: Case) -> Iterator[Hypothesis]:
     )
 
 
+def _far_moved(case: Case) -> Iterator[tuple[Side, Side]]:
+    """The ways round in which varied codes moved far. Noise near a limit also fits a fault that saturates."""
+    far = case.sample[np.abs(case.sampled_difference) > _FAR]
+    for source, victim in case.both_ways():
+        if np.unique(case.at(source, far)).size >= min(_VARIED, max(3, case.sample.size // 2)):
+            yield source, victim
+
+
 def unsigned_zero_point(case: Case) -> Iterator[Hypothesis]:
     """nbg-benchmark's int8 encoder, which reads a zero point of -20 as 236."""
     affine = case.pair.affine
@@ -128,7 +138,7 @@ def unsigned_zero_point(case: Case) -> Iterator[Hypothesis]:
         return np.where((case.unrounded(source, indices) == -128) & (left < -1), np.nan, left)
 
     zero_point = int(np.min(affine.zero_point))
-    for source, victim in case.both_ways():
+    for source, victim in _far_moved(case):
         yield Hypothesis(
             "unsigned-zero-point",
             victim,
@@ -147,12 +157,12 @@ def quantized_twice(case: Case) -> Iterator[Hypothesis]:
         return
 
     def residual(source: Side, victim: Side, indices: np.ndarray) -> np.ndarray:
-        again = case.positions(case.at(source, indices), indices)
-        left = case.at(victim, indices) - np.clip(again, *case.limits(victim))
+        def left(noise: int) -> np.ndarray:
+            again = case.positions(case.at(source, indices) + noise, indices)
+            return np.rint(case.at(victim, indices) - np.clip(again, *case.limits(victim)))
+
         # One code of noise before the second quantization comes out of it many codes wide.
-        scales, _ = case.pair.parameters_at(indices)
-        undone = (case.at(victim, indices) - again) * scales
-        return nearer(left, np.where(np.abs(np.rint(undone)) == 1, undone, np.inf))
+        return nearer(left(0), np.where((left(-1) == 0) | (left(1) == 0), 1, np.inf))
 
     def unscaled(source: Side, victim: Side, indices: np.ndarray) -> np.ndarray:
         return case.in_steps(victim.given[indices]) - case.at(source, indices)
@@ -164,8 +174,9 @@ def quantized_twice(case: Case) -> Iterator[Hypothesis]:
                 source,
                 partial(unscaled, source, victim),
                 f"{victim.name} holds codes, which were taken for real values and quantized again",
-                f"read it as codes: --{victim.name}-dtype {case.pair.code_type}, or an integer array in Python",
+                f"read it as codes: --{victim.name}-dtype {case.pair.code_type}, or integers in Python",
             )
+    for source, victim in _far_moved(case):
         values = case.at(victim, case.sample)
         yield Hypothesis(
             "quantized-twice",
@@ -174,5 +185,6 @@ def quantized_twice(case: Case) -> Iterator[Hypothesis]:
             f"{victim.name} is {source.name}'s codes quantized a second time, as if they were real values"
             + (_PINNED if np.ptp(values) <= 1 else ""),
             "quantize once: give the board real values, or give it the codes as a .qtensor or raw file",
+            bits=8,
             pins_codes=True,
         )

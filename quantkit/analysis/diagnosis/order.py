@@ -49,7 +49,9 @@ class Move(NamedTuple):
 def channel_order(case: Case) -> Iterator[Hypothesis]:
     """RGB against BGR, with or without alpha."""
     count = case.pair.count
-    guesses = [shape for c in (3, 4) if count % c == 0 for shape in ((count // c, c), (c, count // c))]
+    guesses: list[Shape] = [
+        shape for c in (3, 4) if count % c == 0 for shape in ((count // c, c), (c, count // c))
+    ]
     guesses += [(n, 3, count // n // 3) for n in range(2, _MAX_GUESSED_BATCH + 1) if count % (3 * n) == 0]
     for shape in (*_known_shapes(case), *guesses):
         for axis in _colour_axes(shape):

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.analysis.diagnosis.case import Case, Hypothesis, nearer
+from quantkit.analysis.diagnosis.case import HUGE, Case, Hypothesis, nearer
 from quantkit.analysis.pair import Side
 from quantkit.encodings import FixedPoint
 
 _FIT_ROUNDS = 3
+_PILE = 4  # elements
 
 _Description = tuple[str, str, dict[str, Any]]  # the detail, the fix and the fitted parameters
 
@@ -49,8 +50,22 @@ def scale(case: Case) -> Iterator[Hypothesis]:
         # Otherwise the line is no different from a simpler one.
         if not (ratio > 0 and abs(ratio - 1) * reach >= 0.5) or (with_shift and abs(shift) < 0.5):
             continue
+        ratio = ratio if with_shift else _roundest(case, ratio, x, y)
         bits = _number_bits((ratio - 1) * reach) + 2 + (_number_bits(shift) + 4 if with_shift else 0)
         yield _line("scale", case, ratio, shift, _describe_line(case, ratio, shift), bits, 1 + with_shift)
+
+
+def _roundest(case: Case, ratio: float, x: np.ndarray, y: np.ndarray) -> float:
+    """A ratio that is itself a round number, or makes the scale one, if it fits as well as the fit does."""
+    scales, _ = case.pair.parameters_at(case.sample)
+    own, misses = float(scales.flat[0]), np.count_nonzero(np.rint(y - ratio * x))
+    error = 3 * math.sqrt(np.square(y - ratio * x).mean() / np.square(x).sum())
+    for digits in range(4):
+        rounded = [float(f"{value:.{digits}e}") for value in (ratio, 1 / ratio, own / ratio, own * ratio)]
+        for candidate in (rounded[0], 1 / rounded[1], own / rounded[2], rounded[3] / own):
+            if abs(candidate - ratio) <= error and np.count_nonzero(np.rint(y - candidate * x)) <= misses:
+                return candidate
+    return ratio
 
 
 def _describe_line(case: Case, ratio: float, shift: float) -> _Description:
@@ -82,10 +97,23 @@ def _describe_line(case: Case, ratio: float, shift: float) -> _Description:
     return detail, f"use one scale on both sides; actual's codes need {flags}", fitted
 
 
+def _ends(case: Case, side: Side) -> tuple[float, float]:
+    """Where a side saturates: at its type's limits or, with no type, at an extreme where values pile up."""
+    limits, values = case.limits(side), case.at(side, case.sample)
+    if limits[1] < HUGE:
+        return limits
+    low, high = (
+        float(end) if np.sum(values == end) >= _PILE else limit
+        for end, limit in zip((values.min(), values.max()), limits, strict=True)
+    )
+    return low, high
+
+
 def _unsaturated(case: Case) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Expected, actual and unrounded expected, less the zero point, where neither side is at a limit."""
     e, a = case.at(case.expected, case.sample), case.unrounded(case.actual, case.sample)
-    keep = ~(np.isin(e, case.limits(case.expected)) | np.isin(np.rint(a), case.limits(case.actual)))
+    found = np.rint(a) if case.pair.affine else a
+    keep = ~(np.isin(e, _ends(case, case.expected)) | np.isin(found, _ends(case, case.actual)))
     _, zero_points = case.pair.parameters_at(case.sample)
     unrounded = case.unrounded(case.expected, case.sample)
     return (e - zero_points)[keep], (a - zero_points)[keep], (unrounded - zero_points)[keep]
@@ -113,6 +141,7 @@ def _line(
     expected, actual = case.expected, case.actual
     # Real values beyond the range show that actual did not saturate after the fault.
     unlimited = actual.clipped > 0
+    (low, high), actual_ends = _ends(case, expected), _ends(case, actual)
 
     def residual(indices: np.ndarray) -> np.ndarray:
         _, zero_points = case.pair.parameters_at(indices)
@@ -120,13 +149,13 @@ def _line(
 
         def left(source: np.ndarray) -> np.ndarray:
             line = (source - zero_points) * ratio + zero_points + shift
-            return found - (line if unlimited else np.clip(line, *case.limits(actual)))
+            return found - (line if unlimited else np.clip(line, *actual_ends))
 
         codes = case.at(expected, indices)
-        if expected.is_real:
-            return nearer(left(codes), left(case.unrounded(expected, indices)))
+        error = nearer(left(codes), left(case.unrounded(expected, indices)))
+        if expected.is_real and case.pair.affine and (expected.clipped or not unlimited):
+            return error
         # A saturated code may stand for any value further out, so it is no evidence either way.
-        (low, high), error = case.limits(expected), left(codes)
         return np.where(((codes == low) & (error < 0.5)) | ((codes == high) & (error > -0.5)), np.nan, error)
 
     return Hypothesis(kind, actual, residual, *description, bits, freedom, unlimited=unlimited)
@@ -164,13 +193,18 @@ def saturation(case: Case) -> Iterator[Hypothesis]:
 def _ceiling(free: np.ndarray, held: np.ndarray) -> float:
     """The level above which `held` does not follow `free`, or infinity."""
     lost = np.rint(free - held)
-    cut = lost > 1 if (lost > 1).any() else lost > 0
-    if not cut.any():
+    if lost.max() <= 0:
         return math.inf
-    level = _middle(held[cut])
+    beyond = free > _middle(held[lost > lost.max() / 2]) + 0.5
+    if not beyond.any():
+        return math.inf
+    level = _middle(held[beyond])
+    noise = 0.5 + 2 * _middle(np.abs(held[beyond] - level))
+    if noise > 0.5 + np.ptp(held) / 16:
+        return math.inf
     # Where both sides pile up at one level, as after a ReLU, the few that leave it are noise.
-    on_level = np.abs(held - level) < 0.5
-    is_ceiling = np.mean(lost[on_level] > 0) > 0.25 and np.sum(held > level + 0.5) < on_level.sum() / 2
+    on_level = np.abs(held - level) < noise
+    is_ceiling = np.mean(lost[on_level] > noise) > 0.2 and np.sum(held > level + noise) < on_level.sum() / 2
     return level if is_ceiling else math.inf
 
 

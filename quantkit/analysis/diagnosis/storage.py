@@ -11,6 +11,9 @@ from quantkit.analysis.diagnosis.case import Case, Hypothesis, Residual, nearer
 from quantkit.analysis.pair import Side
 from quantkit.encodings import INTEGER_TYPES, code_range
 
+# Wider arrays are often just containers, as Python's lists and text become.
+_NARROW_TYPES = ("uint8", "int8", "uint16", "int16")
+
 
 def wrapped(codes: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Whole numbers as C narrows them to an integer type."""
@@ -30,9 +33,8 @@ def _types_of(case: Case, side: Side) -> list[np.dtype]:
         return []
     codes = case.at(side, case.sample)
     for declared in (side.given.dtype, case.pair.code_type):
-        if declared is not None and declared.name in INTEGER_TYPES and declared.itemsize < 4:
-            if _holds(declared, codes):
-                return [declared]
+        if declared is not None and declared.name in _NARROW_TYPES and _holds(declared, codes):
+            return [declared]
     fitting = [np.dtype(name) for name in INTEGER_TYPES if _holds(np.dtype(name), codes)]
     return [dtype for dtype in fitting if dtype.itemsize == fitting[0].itemsize]
 
