@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from quantkit.cli._console import note, print_table
-from quantkit.cli._options import option, refuse_unused
+from quantkit.cli._options import option, parse_number, refuse_unused
 from quantkit.errors import InvalidValueError
 from quantkit.npu import Measurement, Network, utilization
 
@@ -24,35 +24,48 @@ class TimingOptions:
     warmup: Annotated[
         int | None, _timing_option("--warmup", "N", help="Untimed runs first: 1, or 0 if emulated.", min=0)
     ] = None
-    million_macs: Annotated[
-        float | None,
+    case_mmac: Annotated[
+        str | None,
         _timing_option(
             *("-c", "--case_mmac", "--case-mmac", "MMAC"),
             help="The network's multiply-accumulates in millions, for the MAC utilization.",
         ),
     ] = None
     clock: Annotated[
-        float | None, _timing_option("--clock", "HZ", help="The NPU's clock, in place of the board's figure.")
+        str | None, _timing_option("--clock", "HZ", help="The NPU's clock, in place of the board's figure.")
     ] = None
     macs_per_cycle: Annotated[
         int | None,
         _timing_option("--macs-per-cycle", "N", help="The NPU's capacity, in place of 768.", min=1),
     ] = None
 
+    @property
+    def million_macs(self) -> float | None:
+        """None if unknown, which 0 means too, as it does to nbg-benchmark."""
+        return _amount("--case_mmac", self.case_mmac, 0, "a count in millions") or None
+
+    @property
+    def hertz(self) -> float | None:
+        return _amount("--clock", self.clock, 1, "a frequency in Hz, such as 800e6")
+
     def check(self) -> None:
-        if self.million_macs is not None and not 0 <= self.million_macs < math.inf:
-            raise InvalidValueError(f"--case_mmac takes a count in millions, not {self.million_macs:g}")
-        if self.clock is not None and not 1 <= self.clock < math.inf:
-            raise InvalidValueError(f"--clock takes a frequency in Hz, such as 800e6, not {self.clock:g}")
-        if not self.million_macs:  # to nbg-benchmark too, 0 means unknown
-            flags = {"clock": self.clock, "macs_per_cycle": self.macs_per_cycle}
+        flags = {"clock": self.hertz, "macs_per_cycle": self.macs_per_cycle}
+        if self.million_macs is None:
             refuse_unused("is for the MAC utilization, so it needs -c MMAC", **flags)
+
+
+def _amount(flag: str, text: str | None, lowest: float, meaning: str) -> float | None:
+    if text is None:
+        return None
+    if not lowest <= (number := parse_number(flag, text)) < math.inf:
+        raise InvalidValueError(f"{flag} takes {meaning}, not {text}")
+    return number
 
 
 def timing_report(network: Network, result: Measurement, timing: TimingOptions) -> dict[str, Any]:
     """The figures, under their JSON keys."""
     seconds = np.array(result.seconds)
-    clock = timing.clock or utilization.read_clock()
+    clock = timing.hertz or utilization.read_clock()
     capacity = timing.macs_per_cycle or utilization.DEFAULT_MACS_PER_CYCLE
     share = None
     if timing.million_macs and clock:

@@ -76,12 +76,8 @@ class Inputs:
 class Outputs:
     """Where and how the network's outputs are written."""
 
-    folder: Annotated[
-        Path, option("--output-dir", "DIR", help="Where output_N.txt goes.", group="Outputs")
-    ] = Path()
-    raw: Annotated[bool, option("--raw", help="Write and rank codes, not real values.", group="Outputs")] = (
-        False
-    )
+    folder: Annotated[str, option("--output-dir", "DIR", help="For output_N.txt.", group="Outputs")] = "."
+    raw: Annotated[bool, option("--raw", help="Codes, not real values.", group="Outputs")] = False
     out_format: Annotated[
         str,
         option(
@@ -107,7 +103,7 @@ class Outputs:
 
     def write(self, network: Network, index: int, codes: np.ndarray) -> Path:
         info, style = network.outputs[index], self.float_format or "fixed"
-        path = self.folder / f"output_{index}{self.format.extensions[0]}"
+        path = Path(self.folder, f"output_{index}{self.format.extensions[0]}")
         write_elements(info, codes, path, network.runtime, raw=self.raw, float_format=style)
         if self.are_real and (self.format.name, style) == ("text", "fixed") and values.step(info) < 1e-6:
             warn(f"{path}: six decimals cannot tell neighbouring codes apart; give --float-format exact")
@@ -116,7 +112,7 @@ class Outputs:
 
 def command(
     model: Annotated[
-        Path, option("-m", "--nb_file", "--nb-file", "MODEL", help="The compiled network (.nb).")
+        str, option("-m", "--nb_file", "--nb-file", "MODEL", help="The compiled network (.nb).")
     ],
     inputs: Inputs,
     outputs: Outputs,
@@ -145,7 +141,7 @@ def command(
         elements = inputs.elements(network, reading)
         if outputs.are_real or ranks_real:
             _check_real_outputs(network)
-        outputs.folder.mkdir(parents=True, exist_ok=True)
+        Path(outputs.folder).mkdir(parents=True, exist_ok=True)
         warmup = int(not network.emulated) if timing.warmup is None else timing.warmup
         with progress("running", warmup + timing.loops) as advance:
             result = network.measure(*elements, raw=True, loops=timing.loops, warmup=warmup, progress=advance)

@@ -173,7 +173,7 @@ def _opener(source: Path) -> Iterator[Callable[[str], IO[bytes]]]:
 
 def _verified_archive(source: Path) -> bytes:
     try:
-        if source.name.endswith(".gz"):
+        if source.suffix in (".gz", ".tgz"):
             with source.open("rb") as file:
                 archive = file.read(_ARCHIVE_SIZE_LIMIT)
         else:

@@ -178,15 +178,9 @@ class Network:
             with self._naming(f"input {index}"):
                 array = as_numbers(given)
                 elements.append(as_elements(info, array) if raw else encode(info, array, self.runtime))
-            looks_like_codes = array.dtype.name == info.dtype and array.itemsize < 4 and not raw
-            if (
-                looks_like_codes
-                and info.quantization != "none"
-                and not np.array_equal(array.flat, elements[-1].flat)
-            ):
-                message = (
-                    f"input {index} is a {info.dtype} array, taken as real values; for codes, pass raw=True"
-                )
+            has_code_type = array.dtype.name == info.dtype and info.quantization != "none"
+            if has_code_type and not np.array_equal(array.flat, elements[-1].flat):
+                message = f"input {index} ({info.dtype}) is taken as real values; for codes, pass raw=True"
                 warnings.warn(message, QuantkitWarning, stacklevel=4)
         return elements
 

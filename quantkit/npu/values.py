@@ -33,7 +33,7 @@ def describe(spec: vx.Spec, name: str) -> TensorInfo:
         case vx.FixedPoint(position):
             return replace(info, quantization="fixed_point", position=position)
         case vx.PerChannel():
-            reason = "it is quantized per channel, and the driver cannot report those scales; use raw codes"
+            reason = "it is quantized per channel, and the driver cannot report those scales"
             return replace(info, quantization="affine", missing_parameters=reason)
     return info
 
@@ -52,8 +52,10 @@ def is_wide(info: TensorInfo) -> bool:
 
 def check_real(info: TensorInfo) -> None:
     """Refuse an object whose real values cannot be known."""
-    if not is_wide(info):
-        _ = info.encoding
+    try:
+        _ = is_wide(info) or info.encoding
+    except InvalidValueError as error:
+        raise InvalidValueError(f"{error}; use raw codes") from None
 
 
 def step(info: TensorInfo) -> float:
@@ -63,6 +65,7 @@ def step(info: TensorInfo) -> float:
 
 def encode(info: TensorInfo, values: ArrayLike, runtime: str) -> np.ndarray:
     """The elements that stand for real `values`."""
+    check_real(info)
     values = fitted(info, as_numbers(values))
     if not is_wide(info):
         return quantize(values, info.encoding, runtime=runtime)

@@ -144,13 +144,13 @@ class TestGeneratedNetworks:
         assert cause in result.err and len(result.err.splitlines()) <= 2
         assert Path("output_0.txt").read_text() == "earlier"
 
-    def test_vnn_debug_prints_parameters_and_a_warm_run_needs_no_numba(self, cli, monkeypatch):
+    def test_vnn_debug_prints_parameters_and_a_warm_run_imports_nothing_heavy(self, cli, monkeypatch):
         cli(*RUN, *INPUTS)
         monkeypatch.setenv("VNN_DEBUG", "1")
         code = """
             import atexit
             from quantkit.cli import main
-            atexit.register(lambda: print("numba" in sys.modules))
+            atexit.register(lambda: print("numba" in sys.modules or "pydantic" in sys.modules))
             main()
         """
         result = run_python(code, *RUN, *INPUTS)
