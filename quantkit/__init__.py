@@ -1,16 +1,17 @@
 """Bit-exact quantization arithmetic and tensor tools for edge NPUs and DSPs."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 __version__ = "0.1.0"
 
-# Imported on first use, so that a command pays only for what it needs.
+# Imported on first use, so that a command pays only for what it needs. __init__.pyi lists them for editors.
 _NAMES_BY_MODULE = {
     "analysis.calibrate": ("calibrate",),
-    "analysis.compare": ("compare",),
+    "analysis.compare": ("Comparison", "compare"),
     "analysis.ranking": ("top_k",),
-    "convert": ("dequantize", "quantize", "requantize"),
+    "analysis.statistics": ("Statistics",),
+    "convert": ("count_losses", "dequantize", "quantize", "requantize"),
     "encodings": ("Affine", "Encoding", "FixedPoint", "Plain"),
     "errors": ("QuantkitError", "QuantkitWarning"),
     "files": ("load", "save"),
@@ -24,19 +25,18 @@ _NAMES_BY_MODULE = {
     "runtimes": ("RUNTIMES",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-_SUBMODULES = ("layout", "ops", "scalar")
+_SUBMODULES = {"layout": "layout", "plots": "analysis.plots", "scalar": "scalar"}
 
 __all__ = sorted(_MODULE_OF)
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
-        if name in _SUBMODULES:
-            return import_module(f"{__name__}.{name}")
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-        return value
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{_SUBMODULES[name]}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    return value
 
 
 def __dir__() -> list[str]:

@@ -35,7 +35,7 @@ def element_type(dtype: DTypeLike, choices: tuple[str, ...] = ELEMENT_TYPES) -> 
 
 def code_range(dtype: DTypeLike) -> tuple[int, int]:
     """The lowest and highest code of an integer type."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return int(limits.min), int(limits.max)
 
 

@@ -23,7 +23,7 @@ def _exp(x: Lanes) -> Lanes:
     wide = x.like(-104).at_least(x.like(89).at_most(x)).astype("float64")
     whole = wide.fma(math.log2(math.e), _ROUNDER)
     fraction = wide.fma(math.log2(math.e), _ROUNDER - whole)
-    coefficients = list(_POWER_OF_TWO)
+    coefficients = _POWER_OF_TWO.astype(float).tolist()
     power = fraction.like(coefficients.pop())
     while coefficients:
         power = power.fma(fraction, coefficients.pop())

@@ -14,9 +14,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import llvmlite
-import llvmlite.binding as llvm
-
 from quantkit.folders import cache_folder
 
 _PROJECT = Path(__file__).parents[2]
@@ -73,7 +70,7 @@ def _load(name: str, variant: tuple[object, ...]) -> tuple[Callable[..., int], _
             _write(folder / symbol, code)
 
     engine = _engine()
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.add_object_file(_llvm().ObjectFileRef.from_data(code))
     engine.finalize_object()
     definition = _MethodDefinition(factory.encode(), engine.get_function_address(symbol), _METH_FASTCALL)
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -81,8 +78,14 @@ def _load(name: str, variant: tuple[object, ...]) -> tuple[Callable[..., int], _
     return new_function(ctypes.byref(definition), None, None), definition
 
 
+def _llvm() -> Any:
+    # Slow to import, and not needed by those who only prepare an operator.
+    return import_module("llvmlite.binding")
+
+
 @cache
 def _engine() -> Any:
+    llvm = _llvm()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
@@ -92,13 +95,13 @@ def _engine() -> Any:
 @cache
 def _toolchain() -> bytes:
     """Everything but our source that decides the machine code."""
-    numba = find_spec("numba")
+    llvm, numba = _llvm(), find_spec("numba")
     assert numba and numba.origin
     machine = (llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     settings = [os.environ.get(variable) for variable in _CODEGEN_VARIABLES]
     # Numba's version is read from its file, since importing it is the cost that this cache avoids.
     numba_version = Path(numba.origin).with_name("_version.py").read_bytes()
-    return repr((machine, settings, llvmlite.__version__)).encode() + numba_version
+    return repr((machine, settings, llvm.llvm_version_info)).encode() + numba_version
 
 
 @cache

@@ -10,7 +10,7 @@ from quantkit.kernels.lanes import Lanes
 from quantkit.kernels.rows import Access
 
 
-def scaled(value: Lanes, multiplier: Lanes, shift: Lanes, rounding: str) -> Lanes:
+def _scaled(value: Lanes, multiplier: Lanes, shift: Lanes, rounding: str) -> Lanes:
     """`value * multiplier * 2**(shift - 31)`, rounded, for a value of up to 33 bits.
 
     Single rounding sends ties up. Double rounding first rounds to 31 bits, and then sends the right
@@ -24,25 +24,25 @@ def scaled(value: Lanes, multiplier: Lanes, shift: Lanes, rounding: str) -> Lane
     return ((product >> (30 - shift)) + 1) >> 1
 
 
-def limited(value: Lanes, dtype: str) -> Lanes:
+def _limited(value: Lanes, dtype: str) -> Lanes:
     low, high = code_range(dtype)
     return value.at_least(low).at_most(high).astype(dtype)
 
 
+def scaled_int32(rounding: str, value: Lanes, multiplier: Lanes, shift: Lanes) -> Lanes:
+    return _limited(_scaled(value, multiplier, shift, rounding), "int32")
+
+
 def scale(rounding: str, access: Access) -> Kernel:
     """Operands: value, multiplier, shift."""
-
-    def formula(_: Any, value: Lanes, multiplier: Lanes, shift: Lanes) -> Lanes:
-        return limited(scaled(value, multiplier, shift, rounding), "int32")
-
-    return elementwise(formula, "int32", ["int32"] * 3, access)
+    return elementwise(lambda _, *lanes: scaled_int32(rounding, *lanes), "int32", ["int32"] * 3, access)
 
 
 def requantize(rounding: str, source: str, target: str, access: Access) -> Kernel:
     """Operands: code, multiplier, shift, and the zero points of the source and the target."""
 
     def formula(_: Any, code: Lanes, multiplier: Lanes, shift: Lanes, before: Lanes, after: Lanes) -> Lanes:
-        return limited(scaled(code.astype("int64") - before, multiplier, shift, rounding) + after, target)
+        return _limited(_scaled(code.astype("int64") - before, multiplier, shift, rounding) + after, target)
 
     return elementwise(formula, target, (source, "int32", "int32", "int64", "int64"), access)
 
@@ -65,7 +65,7 @@ def add(rounding: str, dtype: str, access: Access) -> Kernel:
     def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
         def rescaled(value: Lanes) -> Lanes:
             multiplier, shift = constants.take(2)
-            return scaled(value, multiplier, shift, rounding)
+            return _scaled(value, multiplier, shift, rounding)
 
         left_shift, sign = constants.take(2)
         a, b = rescaled(a << left_shift), rescaled(b << left_shift)
@@ -79,6 +79,6 @@ def mul(rounding: str, dtype: str, access: Access) -> Kernel:
 
     def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
         multiplier, shift = constants.take(2)
-        return scaled(a * b, multiplier, shift, rounding)
+        return _scaled(a * b, multiplier, shift, rounding)
 
     return _operator(steps, dtype, access)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeVar
@@ -52,13 +53,17 @@ if hasattr(os, "register_at_fork"):
 
 def run_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`work` on every item at once, the first on the calling thread. Results keep their order."""
-    others = [_pool().submit(work, item) for item in items[1:]]
+    others = []
     try:
-        first = [work(item) for item in items[:1]]
+        # Once Python has begun to shut down the pool refuses work, and the calling thread does it.
+        with suppress(RuntimeError):
+            for item in items[1:]:
+                others.append(_pool().submit(work, item))
+        own = [work(item) for item in (*items[:1], *items[1 + len(others) :])]
     finally:
         for future in others:
             future.exception()  # nothing may still be writing once the caller has control again
-    return first + [future.result() for future in others]
+    return own[:1] + [future.result() for future in others] + own[1:]
 
 
 def run_ranges(

@@ -168,7 +168,7 @@ def _activation_code(limit: float, scale: float, zero_point: int, dtype: np.dtyp
         code = np.rint(steps + np.float32(zero_point))
     elif math.isfinite(limit) and abs(steps) >= 2.0**31:
         raise InvalidValueError(
-            f"the activation's limit {limit:g} is beyond int32 at output scale {scale:g}, which TFLite refuses"
+            f"TFLite refuses output scale {scale:g}: the activation's limit {limit:g} is then beyond int32"
         )
     else:
         code = zero_point + np.trunc(float(steps) + math.copysign(0.5, steps))
@@ -181,8 +181,9 @@ def _tflite_add(a_scale: float, b_scale: float, scale: float, **shared: Any) -> 
     reals = {"a": a_scale / common, "b": b_scale / common, "out": common / (2**left_shift * scale)}
     if reals["out"] >= 1:
         raise InvalidValueError(
-            f"output scale {scale:g} is too small for input scales {a_scale:g} and {b_scale:g}: it must exceed "
-            f"{common / 2**left_shift:g}, which is 2 * max(input scales) / 2^{left_shift}. TFLite aborts here"
+            f"output scale {scale:g} is too small for input scales {a_scale:g} and {b_scale:g}: it must "
+            f"exceed {common / 2**left_shift:g}, which is 2 * max(input scales) / 2^{left_shift}. "
+            "TFLite aborts here"
         )
     for name, real in reals.items():
         shared[f"{name}_multiplier"], shared[f"{name}_shift"] = quantize_multiplier(real)
