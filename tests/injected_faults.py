@@ -52,15 +52,16 @@ class Tensor(NamedTuple):
 
 
 def mobilenet_tensors(folder):
-    """The real values of MobileNet's inputs and, if LiteRT is installed, of a spread of its activations."""
+    """The real values of MobileNet's inputs, outputs and, if LiteRT is installed, some activations."""
     inputs = [
         np.loadtxt(folder / f"{name}.input_0.txt.gz", np.float32).reshape(1, 128, 128, 3)
         for name in ("cat", "bird")
     ]
+    outputs = [np.loadtxt(folder / f"{name}.output_0.txt", np.float32)[None] for name in ("cat", "bird")]
     try:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
-        return inputs
+        return inputs + outputs
     model = Interpreter(
         str(next(folder.glob("*.tflite"))),
         experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
@@ -70,10 +71,14 @@ def mobilenet_tensors(folder):
     model.set_tensor(model.get_input_details()[0]["index"], (inputs[0] * 128 + 128).round().astype(np.uint8))
     model.invoke()
     layers = [each for each in model.get_tensor_details() if each["name"].endswith(("Relu6", "BiasAdd"))]
-    return inputs * 2 + [
-        (model.get_tensor(each["index"]) - np.float32(each["quantization"][1])) * each["quantization"][0]
-        for each in layers[::3]
-    ]
+    return (
+        inputs * 2
+        + outputs
+        + [
+            (model.get_tensor(each["index"]) - np.float32(each["quantization"][1])) * each["quantization"][0]
+            for each in layers[::3]
+        ]
+    )
 
 
 def make_tensor(rng, real_data, dtypes=("uint8", "int8", "int16"), *, like=None):
@@ -244,7 +249,7 @@ def main():
     parser = argparse.ArgumentParser(description="Print the rates at which causes are named, as Markdown.")
     parser.add_argument("--cases", type=int, default=500, help="cases a cell")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--mobilenet", type=Path, help="a folder with MobileNet's .tflite and inputs")
+    parser.add_argument("--mobilenet", type=Path, help="a folder with MobileNet's .tflite and dumps")
     parser.add_argument("--misses", action="store_true", help="also list the tensors that were missed")
     options = parser.parse_args()
     real_data = mobilenet_tensors(options.mobilenet) if options.mobilenet else []

@@ -49,8 +49,12 @@ def compare(
     if as_integer("top", top) < 1:
         raise InvalidValueError(f"top must be at least 1, but is {top}")
 
-    pair = make_pair(expected, actual, encoding, runtime)
-    found, in_reals = _measure(pair, float(tolerance))
+    with np.errstate(all="ignore"):  # faults make garbage of floats
+        return _report(make_pair(expected, actual, encoding, runtime), float(tolerance), top)
+
+
+def _report(pair: Pair, tolerance: float, top: int) -> Comparison:
+    found, in_reals = _measure(pair, tolerance)
     differing, worst = int(found.total("differing")), found.worst_indices()
     same_length = pair.expected.size == pair.actual.size
     causes = diagnose(pair, worst) if differing or not same_length else ()
@@ -74,7 +78,7 @@ def compare(
         count=pair.count,
         differing=differing,
         beyond_tolerance=int(found.total("beyond_tolerance")),
-        tolerance=float(tolerance),
+        tolerance=tolerance,
         max_code_error=int(largest) if pair.in_codes else None,
         max_error=_largest_real_error(pair, in_reals),
         first=_element(pair, found.first_index()),

@@ -120,11 +120,10 @@ def measure(
     blocks = np.empty(-(-expected.size // _BLOCK), BLOCK)
     exponents = np.zeros((2, _EXPONENTS), np.int64)
     rows, buffers = blocks.view(np.float64), np.empty((2, min(_CHUNK, expected.size)))
-    with np.errstate(invalid="ignore"):  # swapped bytes can make signalling NaNs
-        for start in range(0, expected.size, _CHUNK):
-            e, a = buffers[:, : expected.size - start]
-            e[:], a[:] = expected[start : start + _CHUNK], actual[start : start + _CHUNK]
-            scan(e, a, _BLOCK, tolerance, *limits, zero, exponents, rows[start // _BLOCK * _ROW_LENGTH :])
+    for start in range(0, expected.size, _CHUNK):
+        e, a = buffers[:, : expected.size - start]
+        e[:], a[:] = expected[start : start + _CHUNK], actual[start : start + _CHUNK]
+        scan(e, a, _BLOCK, tolerance, *limits, zero, exponents, rows[start // _BLOCK * _ROW_LENGTH :])
     return Differences(expected, actual, blocks, exponents)
 
 

@@ -116,7 +116,7 @@ def _side(name: str, values: ArrayLike) -> Side:
     array = as_numbers(values)
     if array.size == 0:
         raise InvalidValueError(f"{name} is empty, so there is nothing to compare")
-    dtype = np.dtype(np.uint8) if array.dtype.kind == "b" else array.dtype
+    dtype = np.dtype(np.uint8 if array.dtype.kind == "b" else float if array.itemsize > 8 else array.dtype)
     flat = np.asarray(array, dtype if dtype.isnative else dtype.newbyteorder(), order="C").reshape(-1)
     if dtype.kind in "iu" and dtype.itemsize == 8:
         largest = max(int(flat.max()), -int(flat.min()))

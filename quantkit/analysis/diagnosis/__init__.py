@@ -58,19 +58,18 @@ class Cause:
 
 def diagnose(pair: Pair, suspects: np.ndarray) -> tuple[Cause, ...]:
     """The best cause, then any of another kind that fits as well. `suspects` are indices that differ."""
-    with np.errstate(all="ignore"):  # faults make garbage of floats
-        case = Case(pair, suspects)
-        if not case.sampled_difference.any():
-            return ()
-        faults = _FAULTS if pair.expected.size == pair.actual.size else _FAULTS_THAT_CHANGE_LENGTH
-        hypotheses = [hypothesis for fault in faults for hypothesis in fault(case)]
-        accepted = [(left, each) for each in hypotheses if (left := judge(case, each)) is not None]
-        accepted.sort(key=lambda judged: judged[0] + judged[1].bits)
-        best: dict[str, Hypothesis] = {}
-        for left, hypothesis in accepted:
-            if left <= accepted[0][0] + _AS_GOOD_BITS:
-                best.setdefault(hypothesis.kind, hypothesis)
-        return tuple(_counted(case, hypothesis) for hypothesis in best.values())
+    case = Case(pair, suspects)
+    if not case.sampled_difference.any():
+        return ()
+    faults = _FAULTS if pair.expected.size == pair.actual.size else _FAULTS_THAT_CHANGE_LENGTH
+    hypotheses = [hypothesis for fault in faults for hypothesis in fault(case)]
+    accepted = [(left, each) for each in hypotheses if (left := judge(case, each)) is not None]
+    accepted.sort(key=lambda judged: judged[0] + judged[1].bits)
+    best: dict[str, Hypothesis] = {}
+    for left, hypothesis in accepted:
+        if left <= accepted[0][0] + _AS_GOOD_BITS:
+            best.setdefault(hypothesis.kind, hypothesis)
+    return tuple(_counted(case, hypothesis) for hypothesis in best.values())
 
 
 def _counted(case: Case, hypothesis: Hypothesis) -> Cause:

@@ -38,6 +38,8 @@ class Hypothesis:
     bits: float = 0
     #: How many differences its fitted parameters could explain in any data.
     freedom: int = 0
+    #: How many places later than each index the predicted element lies.
+    lag: int = 0
     #: Whether the fault drives codes to a limit, so that it may explain a tensor that is nearly constant.
     pins_codes: bool = False
     #: Whether it predicts real values beyond the encoding's range, and not just that they saturate.

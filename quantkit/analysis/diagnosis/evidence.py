@@ -12,8 +12,8 @@ from quantkit.analysis.diagnosis.case import Case, Hypothesis, commonest
 
 # Chance saves this many bits once in 2^12 tries.
 _CONVINCING_BITS = 12
-# These descriptions are rough, and over many elements a slightly luckier one would pass for evidence.
-_WORTH_OF_ITSELF = 0.9
+# Descriptions of one side alone are rough: over many elements a luckier one would pass for evidence.
+_WORTH_ALONE = 0.9
 _LEFTOVER = 0.1
 _LEFTOVER_OF_NOISE = 0.3
 _STRAYS_WHEN_PINNED = 0.05
@@ -30,8 +30,7 @@ def judge(case: Case, hypothesis: Hypothesis) -> float | None:
         return None
     without, leftover = _error_bits(before), _error_bits(after)
     if not _is_pinned(case, hypothesis, before, after):
-        by_itself = _bits_by_itself(case, hypothesis, case.sample[covered], before)
-        without = min(without, _WORTH_OF_ITSELF * by_itself)
+        without = min(without, _bits_by_itself(case, hypothesis, case.sample[covered], before))
     if without - leftover - hypothesis.bits < _CONVINCING_BITS:
         return None
     return leftover * covered.size / after.size  # so that saying nothing of some elements gains nothing
@@ -62,18 +61,19 @@ def _is_pinned(case: Case, hypothesis: Hypothesis, before: np.ndarray, after: np
 def _bits_by_itself(case: Case, hypothesis: Hypothesis, indices: np.ndarray, before: np.ndarray) -> float:
     """The predicted side's length in the shortest of its descriptions that need no fault."""
     read = case.unrounded if hypothesis.unlimited else case.at
-    values = np.rint(read(hypothesis.predicted, indices))
-    previous = np.rint(read(hypothesis.predicted, np.maximum(indices - 1, 0)))
+    places = indices + hypothesis.lag
+    values, previous, in_place = (
+        np.rint(read(hypothesis.predicted, at)) for at in (places, np.maximum(places - 1, 0), indices)
+    )
     distinct, counts = np.unique(values, return_counts=True)
     usual = distinct[counts.argmax()]
-    from_usual = np.abs(values - usual)
+    from_table = _entropy_bits(counts) + float(_size_classes(distinct - usual).sum())
+    alone = min(from_table, _error_bits(values - usual), _error_bits(values - previous))
+
+    from_usual = np.abs(in_place - usual)
     choices = np.array([np.sum(from_usual < before), np.sum(from_usual > before)])
-    return min(
-        _entropy_bits(counts) + float(_size_classes(distinct - usual).sum()),  # from a table of its values
-        _error_bits(from_usual),
-        _error_bits(values - previous),
-        _entropy_bits(choices) + _error_bits(np.minimum(from_usual, before)),  # or from the other side
-    )
+    usual_or_other_side = _entropy_bits(choices) + _error_bits(np.minimum(from_usual, before))
+    return min(_WORTH_ALONE * alone, usual_or_other_side)
 
 
 def _error_bits(errors: np.ndarray) -> float:

@@ -202,13 +202,14 @@ def offset(case: Case) -> Iterator[Hypothesis]:
             amount = f"{shift} element{'s' * (shift > 1)}" + (f" ({shift * size} bytes)" if size else "")
             yield Hypothesis(
                 "offset",
-                plain,
+                case.actual,
                 partial(residual, plain, late, shift),
                 f"the data in {late.name} starts {amount} late, as after a header",
                 f"skip the first {amount} of {late.name}, or write it without the header",
                 {"side": late.name, "elements": shift, "bytes": shift * size if size else None},
                 bits,
                 freedom=0 if shift == extra else 2,
+                lag=shift if late is case.actual else 0,
             )
 
 
