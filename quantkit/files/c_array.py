@@ -19,9 +19,18 @@ _MOST_PRELUDE = 1 << 22
 _ARRAY_OPENING = rb"\][^;=\[\]{}]{0,200}=\s*\{"
 _DIRECTIVE = rb"(?m)^[ \t]*#(?:\\\n|.)*"
 _NAMED_TYPES = {
-    **{"q7_t": "int8", "q15_t": "int16", "q31_t": "int32", "q63_t": "int64"},
-    **{"float": "float32", "float32_t": "float32", "double": "float64", "float64_t": "float64"},
-    **{"float16_t": "float16", "_Float16": "float16", "__fp16": "float16", "bfloat16_t": "bfloat16"},
+    name: dtype
+    for dtype, names in {
+        "int8": "q7_t",
+        "int16": "q15_t",
+        "int32": "q31_t",
+        "int64": "q63_t",
+        "float16": "float16_t _Float16 __fp16",
+        "bfloat16": "bfloat16_t",
+        "float32": "float float32_t",
+        "float64": "double float64_t",
+    }.items()
+    for name in names.split()
 }
 
 
@@ -66,6 +75,7 @@ class CReader(Reader):
     def _open(self) -> None:
         blocks, prelude = uncommented_blocks(self._source), b""
         self._size: int | None = None
+        self._literal_type: np.dtype[Any] | None = None
         for text, _ in blocks:
             prelude += text
             code = re.sub(_DIRECTIVE, lambda directive: re.sub(rb".", b" ", directive[0]), prelude)

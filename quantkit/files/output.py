@@ -19,7 +19,7 @@ def atomic_output(path: FilePath) -> Iterator[BinaryIO]:
 
     So `path` may be a file that is still being read. A symbolic link is followed, and an earlier file's
     permissions are kept. "-", pipes and devices are written directly; a closed pipe raises
-    `BrokenPipeError`. Every `OSError` from the stream names `path`.
+    `BrokenPipeError`. An `OSError` from a named output has `path` as its `filename`.
     """
     name = as_text(path)
     if name == "-":

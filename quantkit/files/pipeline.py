@@ -23,7 +23,7 @@ def useful_threads() -> int:
 def pipeline(
     items: Iterable[Item], work: Callable[[Item], Result], finish: Callable[[Result], object], most: int
 ) -> None:
-    """`finish(work(item))` for the first `most` items, in turn. One thread reads or writes while others work."""
+    """`finish(work(item))` for the first `most` items, in turn. Work overlaps the other steps."""
     global _items_done
     numbered, taking, turn = enumerate(islice(items, most)), threading.Lock(), threading.Condition()
     finished, has_failed = 0, False

@@ -137,7 +137,7 @@ class Reader:
             if end > array.size:
                 # Room that is never written costs nothing, and saves moving the elements again.
                 share = max(self.progress() or 0.5, 1e-4)
-                array, earlier = np.empty(int(1.5 * end / share), chosen), array
+                array, earlier = np.empty(int(min(1.5 * end / share, self._most_elements())), chosen), array
                 array[:count] = earlier[:count]
             array[count:end], count = chunk, end
         array.resize(count, refcheck=False)
@@ -148,11 +148,13 @@ class Reader:
             raise self._source.error(
                 f"a {self.format} file does not say its element type; give it (--dtype, or --from to convert)"
             )
-        is_own = dtype is None or dtype is self.dtype
-        return self._default_type() if is_own else file_type(dtype)
+        return self._default_type() if dtype is None or dtype is self.dtype else file_type(dtype)
+
+    def _most_elements(self) -> float:
+        return math.inf if self.shape is None else math.prod(self.shape)
 
     def _counted(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
-        count, limit = 0, math.inf if self.shape is None else math.prod(self.shape)
+        count, limit = 0, self._most_elements()
         for chunk in self._chunks(dtype):
             count += chunk.size
             if chunk.size and count <= limit:

@@ -13,8 +13,8 @@ from typing import Any
 from quantkit.errors import FileFormatError
 from quantkit.files.names import FilePath, as_text, is_compressed
 
-HEAD_BYTES = 1 << 16
-MAX_SMALL_FILE = 1 << 26
+_HEAD_BYTES = 1 << 16
+_MOST_SMALL_FILE = 1 << 26
 NPY_MAGIC = b"\x93NUMPY"
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le"]
 _NARROW_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "gb18030", "big5", "cp932"]
@@ -28,7 +28,8 @@ class Source(io.RawIOBase):
         self.name = "standard input" if self.path == "-" else self.path
         self.cleanup = stack
         self._file: Any = sys.stdin.buffer if self.path == "-" else stack.enter_context(Path(path).open("rb"))  # noqa: SIM115
-        self._stream, self._file_size = self._file, _remaining_size(self._file)
+        self._stream: Any = self._file
+        self._file_size = _remaining_size(self._file)
         self._damage: tuple[type[Exception], ...] = ()
         self.size = self._file_size  # of the content, if known
         if is_compressed(path):
@@ -38,7 +39,7 @@ class Source(io.RawIOBase):
             self._stream, self.size = stack.enter_context(gzip.GzipFile(fileobj=self._file)), None
             self._damage = EOFError, gzip.BadGzipFile, zlib.error
         self.head, self._position = b"", 0
-        self.head = self.read(HEAD_BYTES)
+        self.head = self.read(_HEAD_BYTES)
         self._position = 0
 
     def readable(self) -> bool:
@@ -51,7 +52,7 @@ class Source(io.RawIOBase):
         count = len(start)
         view[:count] = start
         # A terminal would wait for a second Ctrl-D if it were read again after its end.
-        if count < len(view) and not 0 < len(self.head) < HEAD_BYTES:
+        if count < len(view) and not 0 < len(self.head) < _HEAD_BYTES:
             try:
                 count += self._stream.readinto(view[count:])
             except self._damage as error:
@@ -115,9 +116,9 @@ def text_stream(source: Source, newline: str | None) -> io.TextIOWrapper:
 def read_text(path: FilePath) -> str:
     """A small file that a user saved, such as labels, in any encoding. Every line end becomes "\\n"."""
     with open_source(path) as source:
-        data = io.BufferedReader(source).read(MAX_SMALL_FILE + 1)
-        if len(data) > MAX_SMALL_FILE:
-            raise source.error(f"expected a text file of at most {MAX_SMALL_FILE >> 20} MiB")
+        data = io.BufferedReader(source).read(_MOST_SMALL_FILE + 1)
+        if len(data) > _MOST_SMALL_FILE:
+            raise source.error(f"expected a text file of at most {_MOST_SMALL_FILE >> 20} MiB")
         is_plain = data.isascii() and not is_wide(source)
         encoding = "ascii" if is_plain else _encoding_of(source, data, "save it as UTF-8")
     return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")

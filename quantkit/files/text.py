@@ -68,7 +68,7 @@ class TextReader(Reader):
                     self._blocks.put_back([block := block._replace(start=at)])
                     return block.sample(at)
                 if kind is Line.INDEXED_HEADER:
-                    cause = "the first column has no name, so it is an index; save without it (index=False)"
+                    cause = "the first column has no name, so it is an index; save with index=False"
                     raise self._source.error(cause, self._first_line)
                 if kind is Line.TITLE:
                     self._titles.append(line)
@@ -138,8 +138,7 @@ class TextReader(Reader):
                 Commas.SEPARATE if has_two_columns or are_codes else self._try_both(count, blocks, syntax)
             )
         if commas is None or commas is Commas.THOUSANDS:
-            example = re.search(rb"[-+\d.]*\d,[\d.,]*\d", sample)
-            shown = tokens.shown(example[0] if example else sample)
+            shown = tokens.shown(text_forms.cell_at(scan.block.data, at))
             cause = f"{shown} may be one value or two; give --decimal comma or --decimal point"
             if commas:
                 cause = f"{shown} may have a thousands separator; save without them, or give --decimal comma"

@@ -6,8 +6,9 @@ from enum import Enum
 _LINE = rb"[^\r\n]*"
 # What spreadsheets and old Windows C libraries write for a bad value. These are not comments.
 _BAD_VALUE = rb"#(?:N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!)|(?<=1\.)#(?:INF|IND|[QS]NAN)"
+_PRINTED_SCALAR = r"\b(?:array|tensor|np\.\w+)\(([-+.\w]+)\)"
 _PRINTOUT = (
-    r"\b(?:array|tensor|np\.\w+)(?=\()|\b(?:dtype|device|grad_fn|requires_grad)=[^\s,)]+,?"
+    r"\b(?:array|tensor)(?=\()|\b(?:dtype|device|grad_fn|requires_grad)=[^\s,)]+,?"
     r"|(?<=[nN][aA][nN])\(\w*\)"
 )
 _VALUE_START = r"(?i)[+-]?(?:[.,]?\d|\.\.\.|…|(?:nan|inf|infinity|na|n/a|null|none|true|false)(?![\w-]))"
@@ -19,7 +20,8 @@ def tidy(text: bytes) -> bytes:
     """The text with plain spaces and minus signs, and without the words round a printed array."""
     # The last of these blanks is the no-break space of the one-byte encodings.
     decoded = re.sub(r"[^\S\t\r\n]|[\ufeff\u200b\udca0]", " ", text.decode(errors="surrogateescape"))
-    return re.sub(_PRINTOUT, "", decoded.replace("\N{MINUS SIGN}", "-")).encode(errors="surrogateescape")
+    decoded = re.sub(_PRINTED_SCALAR, r"\1", decoded.replace("\N{MINUS SIGN}", "-"))
+    return re.sub(_PRINTOUT, "", decoded).encode(errors="surrogateescape")
 
 
 def find_bad_value(text: bytes) -> re.Match[bytes] | None:
@@ -72,7 +74,7 @@ def judge_commas(sample: bytes) -> Commas:
     quoted = [cell.strip(b'" ') for cell in cells if cell.startswith(b'"')]
     has_columns = re.search(rb'[\w"] *[;\t][ \t]*[-+\w"]', sample)
     if quoted and not has_columns:
-        may_be_thousands = all(re.fullmatch(rb"[+-]?[1-9]\d{0,2},\d{3}", cell) for cell in quoted)
+        may_be_thousands = all(re.fullmatch(rb"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", cell) for cell in quoted)
         return Commas.THOUSANDS if may_be_thousands else Commas.DECIMAL_IN_QUOTES
     others = [cell for cell in cells if not re.fullmatch(_DECIMAL_COMMA, cell.strip(b'" '))]
     if others and has_columns and all(re.fullmatch(_THOUSANDS, cell) for cell in others):
@@ -88,3 +90,9 @@ def separates_quoted_cells(sample: bytes) -> bool:
 
 def names_two_columns(header: bytes) -> bool:
     return bool(re.fullmatch(rb"[^,;\t]+,[^\s,;][^,;\t]*", header))
+
+
+def cell_at(text: bytearray, at: int) -> bytes:
+    """The digits, marks and signs on both sides of a comma, or after a quote."""
+    start = len(text[:at].rstrip(b"0123456789.-")) if text[at] == ord(",") else at + 1
+    return bytes(re.split(rb"[^-\d.,]", text[start : at + 40])[0])

@@ -71,8 +71,10 @@ def _settle(
     settled: list[float] = []
     for _, start, end in deferred.tolist():
         token = bytes(block.data[start:end])
-        if b"," in token and report[field.COMMA_AT] < 0 and syntax.commas is None:
+        if b"," in token and syntax.commas is None and not 0 <= report[field.COMMA_AT] < start:
             report[field.COMMA_AT] = start
+        if block.data[start - 1] == ord("(") and block.data[end] == ord(")"):
+            return start, f"{tokens.shown(token)} in parentheses may be negative; write it without them"
         try:
             token = _plain_number(token, syntax.commas)
             settled.append(tokens.code(token, syntax.dtype) if values.dtype == INT64 else tokens.real(token))

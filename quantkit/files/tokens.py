@@ -69,7 +69,8 @@ def code(token: bytes, dtype: np.dtype[Any]) -> int:
     if nearest == 0:
         value, remainder = 0, len((match["hex"] or match["decimal"]).strip(b"0."))
     else:
-        value, remainder = divmod(*_magnitude(match)) if math.isfinite(nearest) else (0, 1)
+        numerator, denominator = _magnitude(match) if math.isfinite(nearest) else (1, 2)
+        value, remainder = divmod(numerator, denominator)
     value, (low, high) = -value if nearest < 0 else value, code_range(dtype)
     if remainder or not low <= value <= high:
         rule = "codes are whole numbers" if remainder else f"{dtype} runs from {low} to {high}"

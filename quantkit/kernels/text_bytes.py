@@ -46,7 +46,9 @@ def store_word(_: Any, text: Any, at: Any, word: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         eight = builder.bitcast(arguments[2], ir.VectorType(_BYTE, 8))
-        builder.store(eight, pointer_to(context, builder, text, *arguments[:2], eight.type), align=1)
+        builder.store(
+            eight, pointer_to(context, builder, text, arguments[0], arguments[1], eight.type), align=1
+        )
 
     return types.void(text, INTEGER, INTEGER), emit
 
@@ -88,7 +90,7 @@ def find_all(_: Any, text: Any, at: Any, byte: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wanted = Lanes.splat(builder, builder.trunc(arguments[2], _BYTE), "uint8", 64)
         return builder.bitcast(
-            load_lanes(context, builder, text, *arguments[:2], 64).equals(wanted).value, _WORD
+            load_lanes(context, builder, text, arguments[0], arguments[1], 64).equals(wanted).value, _WORD
         )
 
     return INTEGER(text, INTEGER, INTEGER), emit

@@ -30,13 +30,13 @@ _REACHES = np.array(_GAPS) * _SCALES / 2 - 1e-6
 
 
 @inlined
-def _divided(number: int, divisor: int) -> tuple[int, int]:
+def _divided(number: int, divisor: int) -> tuple[Any, Any]:
     quotient = np.int64(np.uint64(number) // np.uint64(divisor))
     return quotient, number - quotient * divisor
 
 
 @inlined
-def _eight_digits(number: int) -> int:
+def _eight_digits(number: int) -> Any:
     high, low = _divided(number, 10_000)
     return np.int64(item(_FOUR_DIGITS, high)) | np.int64(item(_FOUR_DIGITS, low)) << 32
 
@@ -154,7 +154,7 @@ def floats(style: str) -> Kernel:
     put = {"fixed": _put_fixed, "exact": _put_exact}[style]
 
     def function(values: Any, patterns: Any, out: Any) -> int:
-        at = 0
+        at: Any = 0
         for index in range(values.size):
             pattern = np.int64(item(patterns, index))
             _put(out, at, _MINUS)

@@ -9,16 +9,9 @@ from typing import Any
 import numpy as np
 
 from quantkit.kernels.compiler import INTEGER, Kernel, inlined, outlined, reads, writes
-from quantkit.kernels.text_bytes import (
-    WINDOW,
-    count_ones,
-    digit_groups,
-    find_all,
-    item,
-    non_digits,
-    trailing_zeros,
-)
-from quantkit.kernels.text_columns import DOUBT, GROUP, group_converter
+from quantkit.kernels.text_bytes import count_ones, find_all, item, trailing_zeros
+from quantkit.kernels.text_columns import GROUP, group_converter
+from quantkit.kernels.text_number import is_digit, number_converter
 from quantkit.kernels.text_report import (
     COMMA_AT,
     COMMENT_AT,
@@ -30,9 +23,8 @@ from quantkit.kernels.text_report import (
     SHORT_ROW_AT,
 )
 
-_TAB, _LF, _CR, _BLANK, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E = b"\t\n\r +,-.0e"
-_SQUARE_OPEN, _SQUARE_CLOSE = b"[]"
-_NAN, _INF = (int.from_bytes(word, "little") for word in (b"nan", b"inf"))
+_TAB, _LF, _CR, _BLANK, _COMMA, _POINT = b"\t\n\r ,."
+_SQUARE_OPEN, _SQUARE_CLOSE, _ROUND_OPEN, _ROUND_CLOSE = b"[]()"
 
 # The kinds of byte. Those from _SPACE on end a token.
 _TOKEN, _QUOTE, _OPEN, _SPACE, _LINE_END, _SEPARATOR, _CLOSE, _COMMENT = range(8)
@@ -40,12 +32,6 @@ _KINDS = np.zeros(256, np.int8)
 for _kind, _members in enumerate((b"", b"\"'", b"[({", b" \t\v\f\x1a", b"\n\r", b",;", b"])}", b"#")):
     _KINDS[list(_members)] = _kind
 
-# Past these exponents, any mantissa that fits the window gives zero or infinity.
-_LOWEST, _HIGHEST = -90, 50
-_SIGNED_POWERS = np.array(
-    [float(f"{sign}1e{power}") for power in range(_LOWEST, _HIGHEST + 1) for sign in "+-"]
-)
-_WHOLE_POWERS = np.array([10**exponent for exponent in range(20)], np.uint64)
 _MOST_PATIENCE = 1024  # tokens
 
 
@@ -55,45 +41,8 @@ def _kind_at(text: Any, at: int) -> int:
 
 
 @inlined
-def _is_digit(text: Any, at: int) -> bool:
-    return np.uint8(item(text, at) - _ZERO) < 10
-
-
-@inlined
 def _is_blank(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR) | (byte == _BLANK)
-
-
-@inlined
-def _real(groups: Any, exponent: int, negative: int, low: int, high: int) -> tuple[Any, bool]:
-    """The float32, and whether every number this close to the float64 estimate rounds to it."""
-    mantissa = np.float64(groups[0] * 10**8 + groups[1]) * 1e16 + np.float64(groups[2] * 10**8 + groups[3])
-    estimate = mantissa * item(_SIGNED_POWERS, 2 * (exponent - _LOWEST) + negative)
-    value = np.float32(estimate * (1 - DOUBT))
-    return value, value == np.float32(estimate * (1 + DOUBT))
-
-
-@inlined
-def _code(groups: Any, exponent: int, negative: int, low: int, high: int) -> tuple[Any, bool]:
-    """The integer, and whether it is exact and in range."""
-    mantissa = np.uint64(groups[1]) * np.uint64(10**16) + np.uint64(groups[2] * 10**8 + groups[3])
-    sure = groups[0] == 0 and groups[1] < 1000 and -19 <= exponent <= 0
-    if sure and exponent:
-        power = item(_WHOLE_POWERS, -exponent)
-        mantissa, sure = mantissa // power, mantissa % power == 0
-    value = (np.int64(mantissa) ^ -negative) + negative
-    return value, sure & (np.int64(mantissa) >= 0) & (low <= value) & (value <= high)
-
-
-@inlined
-def _exponent(text: Any, at: int) -> tuple[int, int]:
-    """The exponent after the "e" at `at`, and its end; `at` if there is none."""
-    sign = item(text, at + 1)
-    first = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
-    end, value = first, 0
-    while end < first + 4 and _is_digit(text, end):
-        end, value = end + 1, 10 * value + item(text, end) - _ZERO
-    return -value if sign == _MINUS else value, end if end > first else at
 
 
 @outlined
@@ -103,7 +52,7 @@ def _token_end(text: Any, at: int, stop: int, mark: int) -> int:
         at += 1
         while at < stop and item(text, at) != opening and _kind_at(text, at) != _LINE_END:
             at += 1
-    while at < stop and (_kind_at(text, at) < _SPACE or (item(text, at) == mark and _is_digit(text, at + 1))):
+    while at < stop and (_kind_at(text, at) < _SPACE or (item(text, at) == mark and is_digit(text, at + 1))):
         at += 1
     return at
 
@@ -141,38 +90,11 @@ def scan(codes: bool) -> Kernel:
     `deferred` gets the index, start and end of each token that is left to the caller. If it is too small,
     the report says so. `out` needs room for a token in every second byte.
     """
-    convert = _code if codes else _real
-    convert_group = group_converter(codes)
-
-    @inlined
-    def number(text: Any, at: int, mark: int, low: int, high: int) -> tuple[Any, bool, int, int]:
-        """The value at `at`, whether it is sure, its end, and how much of it is not a plain integer."""
-        first = item(text, at)
-        negative = np.int64(first == _MINUS)
-        signed = negative | np.int64(first == _PLUS)
-        others = non_digits(text, at) ^ signed
-        whole = length = trailing_zeros(others)
-        count, decimals = whole - signed, 0
-        after_mark = count
-        if item(text, at + whole) == mark and (mark != _COMMA or _is_digit(text, at + whole + 1)):
-            length = trailing_zeros(others & (others - 1))
-            decimals = after_mark = length - whole - 1
-            count += decimals
-        groups = digit_groups(text, at + length, count, after_mark)
-        exponent, end = 0, at + length
-        if item(text, end) | 0x20 == _E:
-            exponent, end = _exponent(text, end)
-        value, sure = convert(groups, min(max(exponent - decimals, _LOWEST), _HIGHEST), negative, low, high)
-        if not codes and length == signed:
-            word = (item(text, end) | item(text, end + 1) << 8 | item(text, end + 2) << 16) | 0x202020
-            special = np.float32(np.nan if word == _NAN else np.inf)
-            is_special = (word == _NAN) | (word == _INF)
-            return np.copysign(special, np.float32(1 - 2 * negative)), is_special, end + 3, 1
-        return value, sure & (count > 0) & (length < WINDOW), end, end - at - whole
+    number, convert_group = number_converter(codes), group_converter(codes)
 
     @outlined
     def plain_run(
-        text: Any, at: int, stop: int, out: Any, count: int, edges: Any, low: int, high: int
+        text: Any, at: Any, stop: int, out: Any, count: int, edges: Any, low: int, high: int
     ) -> tuple[int, int, int]:
         """Go on from a token's end, a group at a time, while there are only numbers, spaces and line ends.
 
@@ -221,6 +143,8 @@ def scan(codes: bool) -> Kernel:
             if kind <= _QUOTE:
                 if kind == _TOKEN:
                     value, sure, end, extra = number(text, at, mark, low, high)
+                    if item(text, end) == _ROUND_CLOSE and item(text, at - 1) == _ROUND_OPEN:
+                        sure = False  # a spreadsheet's way to write a negative number
                 else:
                     value, sure, end, extra = number(text, at + 1, mark, low, high)
                     sure, end = sure & (item(text, end) == byte), end + 1
@@ -244,7 +168,7 @@ def scan(codes: bool) -> Kernel:
             if kind == _SEPARATOR or (byte == _TAB and tabs_separate):
                 if count == cell_count and gap < 0:
                     gap = at
-                if byte == _COMMA and _is_digit(text, at - 1) and _is_digit(text, at + 1):
+                if byte == _COMMA and is_digit(text, at - 1) and is_digit(text, at + 1):
                     report[COMMA_AT] = at if report[COMMA_AT] < 0 else report[COMMA_AT]
                 cell_count, separators = count, separators + 1
             elif kind == _LINE_END:
