@@ -122,7 +122,8 @@ def _side(name: str, values: ArrayLike) -> Side:
         largest = max(int(flat.max()), -int(flat.min()))
         if largest > _EXACT_IN_FLOAT64:
             raise InvalidValueError(f"{name} holds an integer of size {largest}, and the limit is 2^53")
-    nans = 0 if dtype.kind in "iu" else int(np.count_nonzero(np.isnan(flat)))
+    has_nan = dtype.kind not in "iu" and np.isnan(flat.max())  # quicker than counting
+    nans = int(np.count_nonzero(np.isnan(flat))) if has_nan else 0
     return Side(name, array.shape, flat, flat, nans)
 
 

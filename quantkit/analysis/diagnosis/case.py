@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,6 +53,7 @@ class Case:
     def __init__(self, pair: Pair, suspects: np.ndarray) -> None:
         """`suspects` are indices of differences, which a random sample of a large tensor might miss."""
         self.pair, self.expected, self.actual = pair, pair.expected, pair.actual
+        self._limits = {side.name: _limits(pair, side) for side in (pair.expected, pair.actual)}
         if pair.count <= 2 * _SAMPLE:
             indices = np.arange(pair.count)
         else:
@@ -65,6 +65,9 @@ class Case:
         finite = np.isfinite(expected) & np.isfinite(actual)
         self.sample = indices[finite]
         self.step = 1.0 if pair.in_codes else _resolution(expected[finite], actual[finite])
+        # Every hypothesis reads these, from all over memory.
+        self._sampled = {side.name: self._read(side, self.sample) for side in (pair.expected, pair.actual)}
+        self.sampled_difference = np.rint(self._sampled["actual"] - self._sampled["expected"])
 
     def both_ways(self) -> Iterator[tuple[Side, Side]]:
         """Each side as the source and the other as the victim: people give the files in either order."""
@@ -73,15 +76,17 @@ class Case:
 
     def limits(self, side: Side) -> tuple[float, float]:
         """The ends of the range in which a side's codes saturate."""
-        own = side.given.dtype
-        if self.pair.in_codes and not side.is_real and own.itemsize <= 2:
-            return code_range(own)
-        return (-HUGE, HUGE) if self.pair.code_type is None else code_range(self.pair.code_type)
+        return self._limits[side.name]
 
     def at(self, side: Side, indices: np.ndarray) -> np.ndarray:
         """Elements in steps."""
-        values = self.in_steps(side.compared[indices])
-        return np.clip(values, *self.limits(side)) if side.is_real else values
+        return self._sampled[side.name] if indices is self.sample else self._read(side, indices)
+
+    def _read(self, side: Side, indices: np.ndarray) -> np.ndarray:
+        values = side.compared[indices]
+        is_whole = values.dtype.kind in "iu" and self.step == 1
+        steps = values.astype(np.float64) if is_whole else self.in_steps(values)
+        return steps.clip(*self.limits(side), out=steps) if side.is_real else steps
 
     def unrounded(self, side: Side, indices: np.ndarray) -> np.ndarray:
         """Like `at`, but real values are neither rounded to codes nor limited to their range."""
@@ -97,13 +102,6 @@ class Case:
     def in_steps(self, values: np.ndarray) -> np.ndarray:
         return np.fmax(np.fmin(values.astype(np.float64) / self.step, HUGE), -HUGE)
 
-    def difference(self, indices: np.ndarray) -> np.ndarray:
-        return np.rint(self.at(self.actual, indices) - self.at(self.expected, indices))
-
-    @cached_property
-    def sampled_difference(self) -> np.ndarray:
-        return self.difference(self.sample)
-
 
 def nearer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The smaller residual of two. Noise may come before a fault or after it."""
@@ -113,6 +111,12 @@ def nearer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def commonest(values: np.ndarray) -> float:
     distinct, counts = np.unique(values, return_counts=True)
     return float(distinct[counts.argmax()])
+
+
+def _limits(pair: Pair, side: Side) -> tuple[float, float]:
+    if pair.in_codes and not side.is_real and side.given.itemsize <= 2:
+        return code_range(side.given.dtype)
+    return (-HUGE, HUGE) if pair.code_type is None else code_range(pair.code_type)
 
 
 def _resolution(expected: np.ndarray, actual: np.ndarray) -> float:

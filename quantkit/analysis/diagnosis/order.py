@@ -21,6 +21,7 @@ _MAX_GUESSED_BATCH = 8
 _MAX_GUESSED_CHANNELS = 4  # beside a batch; any number without one
 # Thousands of candidates are tried on a few telling elements, and only the best on the whole sample.
 _PROBES = 32
+_SEMIFINALISTS = 1024
 _FINALISTS = 4
 _KNOWN_MOVES = {(0, 3, 1, 2): "NHWC to NCHW", (0, 2, 3, 1): "NCHW to NHWC"}
 
@@ -73,10 +74,12 @@ def layout(case: Case) -> Iterator[Hypothesis]:
     probes = _probes(case, case.actual)
 
     def finalists(shapes: np.ndarray, orders: np.ndarray) -> np.ndarray:
-        found = case.at(case.expected, _all_sources(shapes, orders, probes))
-        return np.argsort(np.abs(found - case.at(case.actual, probes)).sum(axis=1), kind="stable")[
-            :_FINALISTS
-        ]
+        chosen = np.arange(len(shapes))
+        for some, keep in (probes[: _PROBES // 8], _SEMIFINALISTS), (probes, _FINALISTS):
+            found = case.at(case.expected, _all_sources(shapes[chosen], orders[chosen], some))
+            errors = np.abs(found - case.at(case.actual, some)).sum(axis=1)
+            chosen = np.sort(chosen[np.argsort(errors, kind="stable")[:keep]])
+        return chosen
 
     def hypotheses(moves: list[Move], usual: list[Move], bits: float) -> Iterator[Hypothesis]:
         for move in moves:
