@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from quantkit.cli._console import note, progress
+from quantkit.cli._console import note, progress, warn
 from quantkit.cli._options import Described, option, parse_numbers, refuse_unused
 from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Encoding, Plain
 from quantkit.errors import InvalidValueError, check_choice
@@ -132,6 +132,17 @@ def with_progress(conversion: Conversion, *, shown: bool = True) -> Generator[np
             yield block
 
 
+def real_batches(reals: Conversion, *, whole: bool, shown: bool = True) -> Iterator[np.ndarray]:
+    """A file's real values, for calibration: flat blocks, or with `whole` one array in its shape."""
+    blocks = (block.ravel() for block in with_progress(reals, shown=shown))
+    if not whole:
+        yield from blocks
+    elif parts := list(blocks):
+        if reals.reader.shape == (reals.count,):
+            raise InvalidValueError(f"{reals.reader.name} is a flat list of values, so --axis needs --shape")
+        yield np.concatenate(parts).reshape(reals.shape)
+
+
 FloatFormat = Annotated[
     str | None,
     _file_option("--float-format", "STYLE", help="exact reads back as the same float32; fixed is C's %f."),
@@ -145,6 +156,15 @@ def float_style(given: str | None, default: str, format: str, encoding: Encoding
     style = (default if format == "text" else "exact") if given is None else given
     check_choice("float format", style, FLOAT_FORMATS)
     return style
+
+
+def warn_of_blurred_codes(name: object, step: float) -> None:
+    """For values written with %f, whose codes lie `step` apart."""
+    if np.float32(step) < np.float32(1e-6):
+        warn(
+            f"{name}: six decimals cannot tell neighbouring codes apart at scale {step:g}; "
+            "give --float-format exact or --raw"
+        )
 
 
 def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str]) -> None:

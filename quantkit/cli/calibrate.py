@@ -13,7 +13,7 @@ import typer
 from quantkit.analysis.calibrate import METHODS, TYPES, calibrate, find_method, make_scheme
 from quantkit.analysis.statistics import Statistics
 from quantkit.cli._console import note, print_json, print_table, progress, say
-from quantkit.cli._files import ImageInputOptions, stored_encoding, with_progress
+from quantkit.cli._files import ImageInputOptions, real_batches, stored_encoding
 from quantkit.cli._options import Described, EncodingOptions, Json, encoding_flags, option, refuse_unused
 from quantkit.cli._sides import SourceOptions, describe_sides
 from quantkit.encodings import Affine, FixedPoint, code_range
@@ -153,14 +153,9 @@ def _batches(
         if is_plain_integer(stored):
             warning = "integers are taken as real values; if they are codes, give --from-scale"
             warnings.warn(warning, QuantkitWarning, stacklevel=1)  # shown once, however many files
-        reals = Conversion(reader, stored, REALS, described.runtime)
-        blocks = (block.ravel() for block in with_progress(reals, shown=shown))
-        if not whole:
-            yield from blocks
-        elif parts := list(blocks):
-            if reader.shape == (reals.count,):
-                raise InvalidValueError(f"{reader.name} is a flat list of values, so --axis needs --shape")
-            yield np.concatenate(parts).reshape(reader.shape)
+        yield from real_batches(
+            Conversion(reader, stored, REALS, described.runtime), whole=whole, shown=shown
+        )
 
 
 def _result(

@@ -13,9 +13,9 @@ from quantkit.cli._files import (
     ImageInputOptions,
     OutputOptions,
     float_style,
+    real_batches,
     refuse_overwriting,
     stored_encoding,
-    with_progress,
 )
 from quantkit.cli._folder import output_folder, outputs_in
 from quantkit.cli._options import (
@@ -130,15 +130,7 @@ def _batches(
                 reals = Conversion(
                     reader, stored, REALS, source.runtime, permutation=permutation if whole else None
                 )
-                if whole:
-                    blocks = [block.ravel() for block in reals]
-                    if reader.shape == (reals.count,):
-                        raise InvalidValueError(
-                            f"{reader.name} is a flat list of values, so --axis needs --shape"
-                        )
-                    yield np.concatenate(blocks or [np.empty(0)]).reshape(reals.shape)
-                else:
-                    yield from (block.ravel() for block in with_progress(reals))
+                yield from real_batches(reals, whole=whole)
             advance(1)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
-from quantkit.cli._console import note, print_json, print_table, say, warn
+from quantkit.cli._console import note, print_json, print_table, say
 from quantkit.cli._files import (
     FloatFormat,
     InputOptions,
@@ -13,6 +13,7 @@ from quantkit.cli._files import (
     float_style,
     refuse_overwriting,
     stored_encoding,
+    warn_of_blurred_codes,
 )
 from quantkit.cli._options import Dtype, EncodingOptions, Json, Labels, Top, option, refuse_unused
 from quantkit.cli._top import print_top, ranked, read_labels
@@ -72,8 +73,8 @@ def command(
         if is_plain_integer(stored) and not raw and tensor.model_tensor is None:
             note(f"{reader.name}: with no --scale or --like, the values printed are the codes")
         style = float_style(float_format, "fixed", writing.format_for(shown), shown)
-        if style == "fixed" and not raw and (writing.output or not reports):
-            _warn_of_blurred_codes(stored)
+        if style == "fixed" and not raw and (writing.output or not reports) and stored.dtype.kind in "iu":
+            warn_of_blurred_codes(reader.name, np.min(stored.as_affine().scale))
         if not reports and shown in (REALS, stored):
             writing.stream(Conversion(reader, stored, shown, tensor.runtime), style)
             return
@@ -110,14 +111,6 @@ def _codes_of(stored: Encoding, name: str, *, ranking: bool) -> Encoding:
     if ranking:
         raise InvalidValueError(f"the bits of {stored.dtype} do not rank as its values do; leave out --raw")
     return Plain("uint16")
-
-
-def _warn_of_blurred_codes(stored: Encoding) -> None:
-    if stored.dtype.kind in "iu" and (step := np.min(stored.as_affine().scale)) < np.float32(1e-6):
-        warn(
-            f"six decimals cannot tell neighbouring codes apart at scale {step:g}; "
-            "give --float-format exact or --raw"
-        )
 
 
 def _as_json(summary: "Summary") -> dict[str, object]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from quantkit.cli._console import note, print_json, progress, say, warn
-from quantkit.cli._files import FloatFormat, ImageInputOptions
+from quantkit.cli._console import note, print_json, progress, say
+from quantkit.cli._files import FloatFormat, ImageInputOptions, warn_of_blurred_codes
 from quantkit.cli._options import DEFAULT_RUNTIME, Json, Labels, Top, option, refuse_unused
 from quantkit.cli._run_report import TimingOptions, print_report, timing_report
 from quantkit.cli._top import print_top, ranked, read_labels
@@ -105,8 +105,8 @@ class Outputs:
         info, style = network.outputs[index], self.float_format or "fixed"
         path = Path(self.folder, f"output_{index}{self.format.extensions[0]}")
         write_elements(info, codes, path, network.runtime, raw=self.raw, float_format=style)
-        if self.are_real and (self.format.name, style) == ("text", "fixed") and values.step(info) < 1e-6:
-            warn(f"{path}: six decimals cannot tell neighbouring codes apart; give --float-format exact")
+        if self.are_real and (self.format.name, style) == ("text", "fixed"):
+            warn_of_blurred_codes(path, values.step(info))
         return path
 
 
