@@ -48,6 +48,7 @@ class TextReader(Reader):
             self._note(f"skipped {skipped}")
         is_tsv = plain_name(self._source.path).lower().endswith(".tsv")
         self._tabs_separate = is_tsv or text_forms.is_tab_table(sample)
+        self._long_numbers = text_forms.has_long_numbers(sample)
         self._commas = Commas.SEPARATE if self._options.decimal == "point" else None
         if self._options.decimal == "comma":
             self._commas = (
@@ -87,7 +88,7 @@ class TextReader(Reader):
         codes = dtype.kind in "iu"
         if self.holds_codes and not codes:
             raise self._source.error(
-                f"its name says that it holds codes, not {dtype}; give their integer type, or --in-format text"
+                f"by its name it holds codes, not {dtype}; give their integer type, or --in-format text"
             )
         has_warned = False
         for scan, line in self._scans(self._blocks, dtype if codes else FLOAT32):
@@ -100,7 +101,7 @@ class TextReader(Reader):
 
     def _scans(self, blocks: Lookahead, dtype: np.dtype[Any]) -> Iterator[tuple[Scan, int]]:
         """Each block's scan, and the number of its first line."""
-        syntax = Syntax(dtype, self._commas, self._tabs_separate)
+        syntax = Syntax(dtype, self._commas, self._tabs_separate, self._long_numbers)
         line, count = self._first_line, 0
         depth = sum(title.rstrip().endswith(b"[") for title in self._titles)
         while batch := _scan_some(syntax, blocks):

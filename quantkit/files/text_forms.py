@@ -61,6 +61,14 @@ def is_tab_table(sample: bytes) -> bool:
     return is_even and any(re.fullmatch(rb"[^\s;]*[^\s,;](?:\t[^\s;]*[^\s,;])+", row) for row in rows)
 
 
+def has_long_numbers(sample: bytes) -> bool:
+    """Whether there are many numbers, and a good share have an exponent or more than 16 characters."""
+    words = sample[:2048].split()
+    return len(sample) > 2048 and 8 * sum(
+        len(word) > 16 or word[-4:-3] in (b"e", b"E") for word in words
+    ) > len(words)
+
+
 class Commas(Enum):
     """What the commas between digits are."""
 

@@ -26,6 +26,7 @@ class Syntax(NamedTuple):
     dtype: np.dtype[Any]
     commas: Commas | None  # None until one has stood between digits
     tabs_separate: bool
+    long_numbers: bool  # chooses the quicker kernel; both give the same values
 
 
 def scan_block(syntax: Syntax, block: Block) -> Scan:
@@ -43,7 +44,7 @@ def _run_kernel(syntax: Syntax, block: Block, most_deferred: int) -> tuple[np.nd
     report[field.COMMENT_AT :] = -1
     mark = ord("," if syntax.commas is Commas.DECIMAL else ".")
     limits = code_range(syntax.dtype) if codes else (0, 0)
-    kernel = load_kernel("text_scan.scan", codes)
+    kernel = load_kernel("text_scan.scan", codes, syntax.long_numbers and not codes)
     count = kernel(*block, values, deferred, report, scratch, mark, syntax.tabs_separate, *limits)
     if report[field.DEFERRED] > most_deferred:
         return _run_kernel(syntax, block, int(report[field.DEFERRED]))

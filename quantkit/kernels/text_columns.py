@@ -91,13 +91,13 @@ def _read(columns: list[Lanes], lengths: Lanes) -> tuple[Lanes, Lanes, Lanes, La
     return mantissa, decimals, negative, has_point, is_plain & (digit_count > 0)
 
 
-def group_converter(codes: bool) -> Any:
+def group_converter(codes: bool, long_numbers: bool) -> Any:
     """An intrinsic for the GROUP tokens whose starts and ends alternate in `edges` from `first`.
 
     It fills `out` from `count`, and returns two masks: the tokens whose value cannot be trusted, such as
     the very long, and those with a point or an exponent.
     """
-    width = 16 if codes else 28  # bytes: enough for a code under %f, and for a float64 in full
+    width = 28 if long_numbers else 16  # bytes: enough for a float64 in full and an exponent, or for %f
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         text, edges, first, out, count, low, high = arguments
@@ -116,7 +116,9 @@ def group_converter(codes: bool) -> Any:
             columns += _transposed(rows)[::-1]
         lengths = (ends - starts).at_most(127).astype("int8")
         columns, shortened, exponents = (
-            (columns, lengths, lengths.like(0)) if codes else _without_exponents(columns[:width], lengths)
+            _without_exponents(columns[:width], lengths)
+            if long_numbers
+            else (columns, lengths, lengths.like(0))
         )
         mantissa, decimals, negative, has_point, sure = _read(columns, shortened)
         estimate = mantissa / _powers_of_ten(context, builder, decimals - exponents)

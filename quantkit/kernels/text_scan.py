@@ -84,13 +84,13 @@ def _find_edges(text: Any, at: int, stop: int, edges: Any) -> int:
     return found
 
 
-def scan(codes: bool) -> Kernel:
+def scan(codes: bool, long_numbers: bool) -> Kernel:
     """Fills `out` from `text[start:stop]` and returns the count. `low` and `high` limit codes.
 
     `deferred` gets the index, start and end of each token that is left to the caller. If it is too small,
     the report says so. `out` needs room for a token in every second byte.
     """
-    number, convert_group = number_converter(codes), group_converter(codes)
+    number, convert_group = number_converter(codes), group_converter(codes, long_numbers)
 
     @outlined
     def plain_run(

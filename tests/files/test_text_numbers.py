@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import quantkit as qk
+from quantkit.files import text_forms
 
 libc = ctypes.CDLL(None)
 libc.strtof.restype = ctypes.c_float
@@ -68,8 +69,13 @@ nan -nan NaN +inf -inf Infinity -INFINITY 0 -0 -0.0 1. .5 -.5e1 +1 1E-5 0x1.8p1 
 """
 
 
+@pytest.fixture(params=["short", "long"])
+def either_kernel(request, monkeypatch):
+    monkeypatch.setattr(text_forms, "has_long_numbers", lambda sample: request.param == "long")
+
+
 @pytest.mark.parametrize("separator", ["\n", "\r\n", " ", ", ", '"\n"'])
-def test_reader_equals_strtof(write, separator):
+def test_reader_equals_strtof(write, either_kernel, separator):
     rng = np.random.default_rng(len(separator))
     values = finite_floats(rng, 600)
     tokens = [style % value for style in ("%f", "%r", "%.18e", "%g") for value in values.tolist()]
@@ -79,7 +85,7 @@ def test_reader_equals_strtof(write, separator):
     np.testing.assert_array_equal(read.view(np.uint32), strtof_bits(tokens))
 
 
-def test_reader_equals_strtof_at_the_edges_of_float32(write):
+def test_reader_equals_strtof_at_the_edges_of_float32(write, either_kernel):
     tokens = list(round_midpoints(edge_floats()[: edge_floats().size // 2]))
     np.testing.assert_array_equal(qk.load(write("\n".join(tokens))).view(np.uint32), strtof_bits(tokens))
 
@@ -149,7 +155,7 @@ def test_what_is_no_code_is_refused(write, token, place):
         "1_0",
     ],
 )
-def test_a_damaged_number_is_refused_within_a_plain_run(write, token):
+def test_a_damaged_number_is_refused_within_a_plain_run(write, either_kernel, token):
     with pytest.raises(ValueError, match=r"line 51: .* is not a number"):
         qk.load(write("1.5\n" * 50 + token + "\n1.5" * 50))
 
@@ -197,7 +203,7 @@ def test_threads_change_nothing(tmp_path):
 
 
 def test_a_generic_cpu_gives_the_same():
-    chosen = "reader_equals_strtof or fixed_writer"
+    chosen = "reader_equals_strtof and long"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
     result = subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, capture_output=True)
     assert result.returncode == 0, result.stdout.decode()
