@@ -165,10 +165,10 @@ class CReader(Reader):
                 before = b"".join(cells[: cells.index(cell)]) + cell[: len(cell) - len(cell.lstrip())]
                 raise self._source.error(str(error), line + before.count(b"\n")) from None
         numbers = [values[cell] for cell in cells if cell in values]
+        if dtype.kind in "iu" or dtype == np.float64:
+            return np.array(numbers, dtype)
         with np.errstate(over="ignore"):
-            return np.array(numbers, dtype if dtype.kind in "iu" or dtype.itemsize == 8 else FLOAT32).astype(
-                dtype
-            )
+            return np.array(numbers, FLOAT32).astype(dtype)
 
     def _check_end(self, after: bytes, count: int) -> None:
         if not count:

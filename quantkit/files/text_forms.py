@@ -32,6 +32,10 @@ def find_bad_value(text: bytes) -> re.Match[bytes] | None:
     return None
 
 
+def is_binary(text: bytes) -> bool:
+    return bool(re.search(rb"[\0-\x08\x0e-\x19]", text))
+
+
 class Line(Enum):
     BLANK, TITLE, INDEXED_HEADER, DATA = range(4)
 
@@ -40,13 +44,13 @@ def classify(line: bytes) -> Line:
     """What a line above or at the start of the data is. What may be a damaged value counts as data."""
     if re.match(rb"[-+ ]?\d", line):
         return Line.DATA
-    if find_bad_value(line):
+    if find_bad_value(line) or is_binary(line.partition(b"#")[0]):
         return Line.DATA
     text = tidy(line.partition(b"#")[0]).decode(errors="replace").replace("\ufffd", "x").strip()
     if not text.strip(",;\"' \t\x1a"):
         return Line.BLANK
     start = text.lstrip(",;\"' \t[](){}")
-    if not start or "\0" in text or re.match(_VALUE_START, start) or re.match(r"\W*\d", start):
+    if not start or re.match(_VALUE_START, start) or re.match(r"\W*\d", start):
         return Line.DATA
     return Line.INDEXED_HEADER if re.match(r'(?:"")?[,;]', text) else Line.TITLE
 

@@ -98,7 +98,7 @@ def _plain_number(token: bytes, commas: Commas | None) -> bytes:
         raise tokens.TokenError(
             "'...' marks a shortened printout, so values are missing; save the whole array"
         )
-    if b"\0" in token:
+    if text_forms.is_binary(token):
         raise tokens.TokenError("this is not text; for raw elements, give --in-format raw")
     if commas is Commas.DECIMAL and re.fullmatch(rb"[-+\d,]*\.[-+\d.,eE]+", token):
         raise tokens.TokenError(

@@ -113,6 +113,7 @@ def test_titles_are_skipped_with_a_note(write, title):
         ("2\n-1.#IND00\n", "line 2: '#IND'"),
         ("[[1 2]\n ...\n [3 4]]", r"line 2: '\.\.\.'"),
         ("array([1, 2, ..., 9], shape=(2000,))", r"'\.\.\.'"),
+        (b"\x80\x03\x7f\n7", "not text"),
         ("1.5,(7)", "line 1: '7' in parentheses"),
         ("[1.5, 2.5, 3", "never closed"),
         ("x = [1, 2,\n3, 4]", "closes no"),
