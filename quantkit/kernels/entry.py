@@ -37,13 +37,11 @@ class _Entry:
             self.call("PyBuffer_Release", _VOID, buffer)
         self.builder.ret(result)
 
-    def fail_if(self, condition: Any, message: str | None = None) -> None:
+    def fail_if(self, condition: Any, *, is_reported: bool = True) -> None:
         with cgutils.if_unlikely(self.builder, condition):
-            if message:
-                error = self.module.globals.get("PyExc_RuntimeError")
-                error = error or ir.GlobalVariable(self.module, _POINTER, "PyExc_RuntimeError")
-                text = self.context.insert_const_string(self.module, message)
-                self.call("PyErr_SetString", _VOID, self.builder.load(error), text)
+            if not is_reported:
+                # Numba rebinds the PyExc_* symbols, so this must be a call that names no exception.
+                self.call("PyErr_BadArgument", _INT)
             self.leave(_POINTER(None))
 
     def take(self, kind: Any) -> Any:
@@ -51,7 +49,7 @@ class _Entry:
         builder = self.builder
         if isinstance(kind, types.BaseTuple):
             return self.context.make_tuple(builder, kind, [self.take(member) for member in kind])
-        self.fail_if(builder.icmp_signed("<=", self.count, _SIZE(self.taken)), "too few kernel arguments")
+        self.fail_if(builder.icmp_signed("<=", self.count, _SIZE(self.taken)), is_reported=False)
         argument = builder.load(builder.gep(self.objects, [_SIZE(self.taken)]))
         self.taken += 1
         if isinstance(kind, types.Array):
@@ -94,6 +92,6 @@ def build_entry(compiled: Any, symbol: str) -> Any:
         entry.builder, kernel, signature.return_type, signature.args, arguments
     )
     entry.call("PyEval_RestoreThread", _VOID, thread)
-    entry.fail_if(status.is_error, "a kernel raised an exception, such as a failed bounds check")
+    entry.fail_if(status.is_error, is_reported=False)  # such as a failed bounds check
     entry.leave(entry.call("PyLong_FromLongLong", _POINTER, result))
     return entry.module
