@@ -247,13 +247,13 @@ def trials(name, count, seed, real_data=(), *, noisy=False):
 
 def main():
     parser = argparse.ArgumentParser(description="Print the rates at which causes are named, as Markdown.")
-    parser.add_argument("--cases", type=int, default=500, help="cases a cell")
+    parser.add_argument("--cases", type=int, default=300, help="cases a cell")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--mobilenet", type=Path, help="a folder with MobileNet's .tflite and dumps")
     parser.add_argument("--misses", action="store_true", help="also list the tensors that were missed")
     options = parser.parse_args()
     real_data = mobilenet_tensors(options.mobilenet) if options.mobilenet else []
-    misses = defaultdict(Counter)
+    misses, totals = defaultdict(Counter), defaultdict(list)
 
     def rates(name, right, noisy=False):
         found = list(trials(name, options.cases, options.seed, real_data, noisy=noisy))
@@ -263,6 +263,7 @@ def main():
         hits, wrong = (
             sum(kind in kinds for kind, _ in found) for kinds in ({right}, FAULTS.keys() - {right})
         )
+        totals[noisy].append((hits / len(found), wrong / len(found)))
         return f"{hits / len(found):.1%} | {wrong / len(found):.1%}"
 
     print("| Fault | Right | Wrong | Right, with noise | Wrong, with noise |\n|---|--:|--:|--:|--:|")
@@ -270,6 +271,11 @@ def main():
         print(
             f"| `{kind}` | {rates(kind, kind)} | {' | ' if kind == 'rounding' else rates(kind, kind, True)} |"
         )
+    print(
+        "| All |",
+        " | ".join(f"{rate:.1%}" for each in totals.values() for rate in np.mean(each, axis=0)),
+        "|",
+    )
     print("\n| No fault | No cause | A cause |\n|---|--:|--:|")
     for name in NO_FAULT:
         print(f"| {name} | {rates(name, None)} |")

@@ -120,7 +120,8 @@ def _far_moved(case: Case) -> Iterator[tuple[Side, Side]]:
     """The ways round in which varied codes moved far. Noise near a limit also fits a fault that saturates."""
     far = case.sample[np.abs(case.sampled_difference) > _FAR]
     for source, victim in case.both_ways():
-        if np.unique(case.at(source, far)).size >= min(_VARIED, max(3, case.sample.size // 2)):
+        is_varied = np.unique(case.at(source, far)).size >= min(_VARIED, max(3, case.sample.size // 2))
+        if is_varied and not victim.clipped:  # what saturated holds nothing beyond the range
             yield source, victim
 
 

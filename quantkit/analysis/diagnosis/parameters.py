@@ -171,7 +171,7 @@ def saturation(case: Case) -> Iterator[Hypothesis]:
         free, held = case.at(source, case.sample), case.at(victim, case.sample)
         low, high = -_ceiling(-free, -held), _ceiling(free, held)
         limits = {name: limit for name, limit in (("low", low), ("high", high)) if math.isfinite(limit)}
-        if not limits or low >= high:
+        if not limits or low >= high or _is_shifted((held - free)[(low < free) & (free < high)]):
             continue
         ends = " and ".join(
             f"{'below' if name == 'low' else 'above'} {_describe_limit(case, limit)}"
@@ -206,6 +206,14 @@ def _ceiling(free: np.ndarray, held: np.ndarray) -> float:
     on_level = np.abs(held - level) < noise
     is_ceiling = np.mean(lost[on_level] > noise) > 0.2 and np.sum(held > level + noise) < on_level.sum() / 2
     return level if is_ceiling else math.inf
+
+
+def _is_shifted(errors: np.ndarray) -> bool:
+    """Whether errors centre on something other than zero."""
+    if errors.size == 0:
+        return False
+    centre = _middle(errors)
+    return abs(centre) > 0.5 + _middle(np.abs(errors - centre))
 
 
 def _describe_limit(case: Case, limit: float) -> str:
