@@ -1,5 +1,6 @@
 """quantize, dequantize and the 16-bit floats."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import quantkit as qk
+from quantkit.kernels.threads import run_ranges
 from tests.live_runtimes import litert, onnx_runtime
 
 from .race import Peer, Race
@@ -110,7 +112,12 @@ def _quantize(size: int) -> Iterator[Race]:
             peers.append(Peer("NumPy", numpy, 4 if size == IMAGE else None, agrees))
         yield Race(f"quantize to uint8, `{runtime}`", size, quantizing(x, UINT8, runtime), peers)
 
+    ties = (np.rint(x / UINT8.scale) + 0.5).astype(np.float32) * np.float32(UINT8.scale)
+    peer = Peer("XNNPACK", litert("QUANTIZE", ["float32"], UINT8, ties), None, within_one_code)
+    yield Race("quantize to uint8, `vnn`, every value at a tie", size, quantizing(ties, UINT8), [peer])
+
     torch = _torch()
+    warnings.filterwarnings("ignore", "torch.quantize_per_tensor")
     theirs = partial(
         torch.quantize_per_tensor, torch.from_numpy(x), UINT8.scale, UINT8.zero_point, torch.quint8
     )
@@ -174,11 +181,15 @@ def _on_threads(count: int, work: Callable[[], np.ndarray]) -> np.ndarray:
 
 
 def _threads(size: int) -> Iterator[Race]:
-    for verb, ours, source in (
-        ("quantize", quantizing, reals(size)),
-        ("dequantize", dequantizing, codes(size, "uint8")),
-    ):
-        one = Peer("one thread", partial(_on_threads, 1, ours(source, UINT8)), 1.5 if size == LARGE else None)
-        yield Race(
-            f"{verb}, two threads", size, partial(_on_threads, 2, ours(source, UINT8)), [one], threads=2
+    x, q, spare = reals(size), codes(size, "uint8"), np.empty(4 * size, np.uint8)
+    works = {"quantize": quantizing(x, UINT8), "dequantize": dequantizing(q, UINT8)}
+    if size == LARGE:
+        # The memory's own gain from a second thread, which no kernel can exceed.
+        works["only reading"] = lambda: max(
+            run_ranges(lambda *ends: x[slice(*ends)].view(np.uint32).max(), size)
         )
+        works["only filling"] = lambda: run_ranges(lambda *ends: spare[slice(*ends)].fill(1), spare.size)
+    for name, work in works.items():
+        floor = 1.5 if size == LARGE and "only" not in name else None
+        one = Peer("one thread", partial(_on_threads, 1, work), floor, agrees=None)
+        yield Race(f"{name}, two threads", size, partial(_on_threads, 2, work), [one], threads=2)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Losses", "count_losses", "dequantize", "quantize", "requantize"]
 
+_NOT_A_REPEAT = KeyError, AttributeError, TypeError, ValueError, BufferError
+
 
 def quantize(
     x: ArrayLike, encoding: Encoding, *, runtime: str = "vnn", out: np.ndarray | None = None
@@ -28,6 +30,12 @@ def quantize(
     Values out of range and infinities saturate. The code for NaN, and the treatment of ties, depend on
     the runtime. A `Plain` integer type truncates toward zero, and sends NaN to 0.
     """
+    # A stream of tensors into one buffer: the checks below would be a tenth of an image's time.
+    try:
+        if out is not None and encoding._quantize_again[runtime](out, x):
+            return out
+    except _NOT_A_REPEAT:
+        pass
     if type(encoding) is Plain and encoding.dtype.kind in "iu":
         x = as_numbers(x)
         if x.dtype.kind in "iu":
@@ -38,6 +46,8 @@ def quantize(
         loop = _quantizer(encoding, runtime, x.shape)
     except TypeError as error:
         _explain(error, runtime, encoding)
+    if out is not None:
+        encoding._quantize_again[runtime] = loop.repeater(x.dtype)
     return loop.run(out, x)
 
 
@@ -46,10 +56,17 @@ def dequantize(
 ) -> np.ndarray:
     """The float32 values that the codes `q` stand for. Only float16 depends on the runtime."""
     try:
+        if out is not None and encoding._dequantize_again[runtime](out, q):
+            return out
+    except _NOT_A_REPEAT:
+        pass
+    try:
         q = as_codes(q, encoding.dtype)
         loop = _dequantizer(encoding, runtime, q.shape)
     except (TypeError, AttributeError) as error:
         _explain(error, runtime, encoding)
+    if out is not None:
+        encoding._dequantize_again[runtime] = loop.repeater(q.dtype)
     return loop.run(out, q)
 
 

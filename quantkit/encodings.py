@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -97,8 +98,17 @@ def _checked_zero_points(zero_point: ArrayLike, dtype: np.dtype[Any]) -> np.ndar
     return given.astype(np.int64)
 
 
+class _Base:
+    # For each runtime, how to repeat the latest conversion. No part of the encoding's value.
+    _quantize_again: dict[str, Callable[[Any, Any], bool]]
+    _dequantize_again: dict[str, Callable[[Any, Any], bool]]
+
+    def _set(self, **fields: object) -> None:
+        vars(self).update(fields, _quantize_again={}, _dequantize_again={})
+
+
 @dataclass(frozen=True, init=False, repr=False)
-class Affine:
+class Affine(_Base):
     """Integer codes with `real = (code - zero_point) * scale`.
 
     The scale is rounded to float32, as every runtime stores it. For one pair a channel, give
@@ -123,10 +133,10 @@ class Affine:
         elif scales.size > 1:
             raise InvalidValueError(f"parameters for {scales.size} channels need the axis they run along")
         if axis is None or scales.ndim == 0:
-            vars(self).update(dtype=dtype, scale=scales.item(), zero_point=zero_points.item(), axis=None)
+            self._set(dtype=dtype, scale=scales.item(), zero_point=zero_points.item(), axis=None)
         else:
             scale, zero_point = tuple(scales.tolist()), tuple(zero_points.tolist())
-            vars(self).update(dtype=dtype, scale=scale, zero_point=zero_point, axis=axis)
+            self._set(dtype=dtype, scale=scale, zero_point=zero_point, axis=axis)
 
     def parameters(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The scales (float32) and zero points (int64), shaped to broadcast against `shape`."""
@@ -164,7 +174,7 @@ class Affine:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class FixedPoint:
+class FixedPoint(_Base):
     """Dynamic fixed point: integer codes with `real = code * 2**-position`."""
 
     dtype: np.dtype[Any]
@@ -176,7 +186,7 @@ class FixedPoint:
             raise InvalidValueError(
                 f"the fixed-point position must be from -{MAX_POSITION} to {MAX_POSITION}, not {position}"
             )
-        vars(self).update(dtype=element_type(dtype, INTEGER_TYPES), position=position)
+        self._set(dtype=element_type(dtype, INTEGER_TYPES), position=position)
 
     def as_affine(self) -> Affine:
         """The affine encoding with the same codes."""
@@ -193,13 +203,13 @@ class FixedPoint:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Plain:
+class Plain(_Base):
     """No scaling: a float type, or an integer type that real values are truncated to."""
 
     dtype: np.dtype[Any]
 
     def __init__(self, dtype: DTypeLike) -> None:
-        vars(self).update(dtype=element_type(dtype))
+        self._set(dtype=element_type(dtype))
 
     def as_affine(self) -> Affine:
         """The affine encoding whose codes mean the same. Float types have none."""

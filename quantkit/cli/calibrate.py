@@ -15,10 +15,11 @@ from quantkit.analysis.statistics import Statistics
 from quantkit.cli._console import note, print_json, print_table, progress, say
 from quantkit.cli._files import ImageInputOptions, real_batches, stored_encoding
 from quantkit.cli._options import Described, EncodingOptions, Json, encoding_flags, option, refuse_unused
+from quantkit.cli._picture import check_picture, save_picture
 from quantkit.cli._sides import SourceOptions, describe_sides
 from quantkit.encodings import Affine, FixedPoint, code_range
-from quantkit.errors import InvalidValueError, QuantkitWarning, import_extra
-from quantkit.files import atomic_output, format_of
+from quantkit.errors import InvalidValueError, QuantkitWarning
+from quantkit.files import format_of
 from quantkit.files.conversion import REALS, Conversion, is_plain_integer
 
 EXAMPLES = (
@@ -28,7 +29,6 @@ EXAMPLES = (
     "quantkit calibrate dump.bin --from float32 --to int16 --power-of-two --json",
     "quantkit calibrate photos/ --mean 127.5 --std 127.5 --to uint8 --method percentile --percentile 99.9",
 )
-_PICTURE_EXTENSIONS = (".png", ".svg", ".pdf")
 _scheme_option = partial(option, group="Scheme")
 
 
@@ -78,7 +78,7 @@ def command(
     described = describe_sides(to, EncodingOptions(shape=shape), source, None).source
     files = [file for path in inputs for file in _files_in(path, reading.in_format)]
     if plot is not None:
-        _check_picture(plot, files)
+        check_picture(plot, files)
 
     statistics = _read(files, reading, described, axis)
     encodings = {}
@@ -201,18 +201,6 @@ def _span(values: Any, style: str) -> str:
     return " to ".join(format(end, style) for end in np.unique([np.min(values), np.max(values)]))
 
 
-def _check_picture(path: str, files: list[str]) -> None:
-    if Path(path).suffix.lower() not in _PICTURE_EXTENSIONS:
-        raise InvalidValueError(f"--plot {path}: the name must end in one of {' '.join(_PICTURE_EXTENSIONS)}")
-    if not Path(path).parent.is_dir():
-        raise InvalidValueError(f"--plot {path}: there is no folder {Path(path).parent}")
-    if Path(path).exists() and any(file != "-" and Path(file).samefile(path) for file in files):
-        raise InvalidValueError(
-            f"--plot {path} is one of the inputs; give the picture another name or folder"
-        )
-    import_extra("matplotlib", extra="plots", purpose="--plot")
-
-
 def _draw(path: str, statistics: Statistics, encodings: dict[str, Affine | FixedPoint]) -> None:
     from matplotlib.figure import Figure
 
@@ -223,5 +211,4 @@ def _draw(path: str, statistics: Statistics, encodings: dict[str, Affine | Fixed
     plots.distribution(statistics, encodings, ax=figure.add_subplot(rows, 1, 1))
     if statistics.axis is not None:
         plots.error_per_channel(statistics, encodings, ax=figure.add_subplot(rows, 1, 2))
-    with atomic_output(path) as stream:
-        figure.savefig(stream, format=Path(path).suffix[1:].lower())
+    save_picture(figure, path)

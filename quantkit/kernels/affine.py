@@ -10,7 +10,7 @@ from quantkit.kernels.rows import Access
 from quantkit.kernels.target import (
     CONVERTIBLE,
     HAS_FMA,
-    least_across_registers,
+    across_registers,
     nearest_int32,
     saturate,
     saturate_high_half,
@@ -104,12 +104,12 @@ def _byte_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, reciprocal: Lanes
         # Clear of a tie every rule gives the nearest code, so an estimate with 16 fraction bits decides.
         factor, bias = reciprocal * 2.0**16, zero_point * 2.0**16 + (2**15 + _TIE_MARGIN)
         estimate = nearest_int32(x.fma(factor, bias) if HAS_FMA else x * factor + bias)
-        fraction = least_across_registers(estimate.view("uint16")).view("int32") & 0xFFFF
+        fraction = across_registers(Lanes.at_most, estimate.view("uint16")).view("int32") & 0xFFFF
         is_awkward = fraction < 2 * _TIE_MARGIN  # NaN and huge values have no fraction either
         return branch(is_awkward, if_any=careful, if_none=lambda: saturate_high_half(estimate, dtype))
     if rule.zero_point is ZeroPoint.AFTER and rule.rounding is Rounding.EVEN:
         code = nearest_int32(x * reciprocal)
-        is_awkward = least_across_registers(code).equals(-(2**31))
+        is_awkward = across_registers(Lanes.at_most, code).equals(-(2**31))
         return branch(
             is_awkward, if_any=careful, if_none=lambda: saturate(code, dtype, zero_point.astype("int32"))
         )

@@ -15,6 +15,7 @@ from quantkit.kernels.rows import Access, Shape, lay_out
 from quantkit.kernels.threads import CACHE_LINE, ELEMENTS_PER_THREAD, run_ranges
 
 _BEYOND_CACHE_BYTES = 1 << 24
+_SHORTEST_BYPASSING_ROW = 1 << 13  # a row's ends go through the cache, and mixing both ways is slow
 
 
 def _tiled(array: np.ndarray, tile: np.ndarray | None) -> np.ndarray:
@@ -52,7 +53,7 @@ class Loop:
         rows = lay_out(self._shape or (1,), shapes)
         count = len(input_shapes)
         self._variant, self._input_tiles = kernel, rows.tiles[:count]
-        self._access = Access(count, rows.streams, bypasses_cache=False)
+        self._access = Access(count, rows.streams, rows.are_short, bypasses_cache=False)
         self._bound = (
             rows.geometry,
             np.array(constants, np.int64).astype(np.int32).tobytes(),
@@ -64,7 +65,7 @@ class Loop:
         if self._size < 2 * ELEMENTS_PER_THREAD and all(tile is None for tile in self._input_tiles):
             whole = partial(load_kernel(*kernel, self._access), 0, self._size, *self._bound)
             self._fill_new = self._fill_given = whole
-        elif self._size * dtype.itemsize >= _BEYOND_CACHE_BYTES:
+        elif self._size * dtype.itemsize >= _BEYOND_CACHE_BYTES and rows.length >= _SHORTEST_BYPASSING_ROW:
             # Not for a new array: the system zeroes its pages on first touch, which puts them in the cache.
             self._fill_given = partial(self._fill, bypasses_cache=True)
 
@@ -72,6 +73,13 @@ class Loop:
         kernel = load_kernel(*self._variant, self._access._replace(bypasses_cache=bypasses_cache))
         arguments = *self._bound, out, *map(_tiled, inputs, self._input_tiles)
         return max(run_ranges(lambda start, stop: kernel(start, stop, *arguments), self._size))
+
+    def repeater(self, source: np.dtype[Any]) -> Callable[[Any, Any], bool]:
+        """`run` for one input, with the least Python. It is false or raises where `run` must take over."""
+        fill, target, shape = self._fill_given, self._dtype, self._shape
+        return lambda out, x: (
+            x.dtype is source and out.dtype is target and x.shape == shape == out.shape and not fill(out, x)
+        )
 
     def run(self, out: np.ndarray | None, *inputs: np.ndarray) -> np.ndarray:
         """The result for contiguous inputs of the planned shapes, in `out` if that is given."""

@@ -132,7 +132,7 @@ def elementwise(formula: Callable[..., Lanes], result: str, dtypes: Sequence[str
     wide, narrow, single = (_step(formula, result, dtypes, access, count) for count in (WIDE, NARROW, 1))
     origin = (0,) * len(dtypes)
     per_dimension = 1 + len(dtypes)  # its size, then each operand's stride
-    bypasses_cache = access.bypasses_cache
+    short_rows, bypasses_cache = access.short_rows, access.bypasses_cache
     narrows = np.dtype(dtypes[0]).itemsize > np.dtype(result).itemsize
     align_input = access.streams[0] and narrows and not bypasses_cache
 
@@ -153,6 +153,13 @@ def elementwise(formula: Callable[..., Lanes], result: str, dtypes: Sequence[str
                 for at in range(1, geometry.size, per_dimension):
                     offsets = _moved(offsets, geometry, at + 1, outer % geometry[at])
                     outer //= geometry[at]
+            if short_rows and column == 0 and length >= WIDE:
+                while rows_left > 1 and row_start + length < stop:
+                    for at in range(0, length - WIDE, WIDE):
+                        wide(out, row_start, constants, operands, offsets, at)
+                    wide(out, row_start, constants, operands, offsets, length - WIDE)
+                    row, row_start, rows_left = row + 1, row_start + length, rows_left - 1
+                    offsets = _moved(offsets, geometry, 2, 1)
             end = min(length, stop - row_start)
             count = end - column
             if count >= WIDE:

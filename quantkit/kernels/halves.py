@@ -36,7 +36,9 @@ def encode_float16(style: Float16, x: Lanes) -> Lanes:
     if style is Float16.FINITE:
         size = (size >= _SMALLEST_NORMAL).select(size.at_most(_LARGEST), 0)
     else:
-        truncated = (size.at_most(_LARGEST).view("uint32") & -(1 << _DROPPED_BITS)).view("float32")
+        # Limited as an integer, because Arm's minimum lets a signalling NaN through.
+        limited = size.view("uint32").at_most(size.like(_LARGEST).view("uint32"))
+        truncated = (limited & -(1 << _DROPPED_BITS)).view("float32")
         size = (size < _SMALLEST_NORMAL).select(0, truncated)
     return _ieee_bits(size.with_sign_of(x))
 

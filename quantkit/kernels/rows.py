@@ -14,7 +14,7 @@ Shape = tuple[int, ...]
 _VECTOR = 64  # the widest that any CPU gets
 _LONG_ROW = 256  # the cost of starting a row no longer shows
 _TILE_IN_CACHE = 2048  # elements an operand may grow to and stay in the first-level cache
-_LARGEST_TILE = 1 << 16  # no operand is ever expanded beyond this
+_LARGEST_TILE = 1 << 18  # no operand is ever expanded beyond this
 
 
 class Access(NamedTuple):
@@ -22,10 +22,13 @@ class Access(NamedTuple):
 
     inputs: int  # how many operands come with each call; the rest are parameters
     streams: tuple[bool, ...]  # whether each operand advances along a row
+    short_rows: bool  # whether starting a row costs enough to deserve a loop of its own
     bypasses_cache: bool  # whether the output goes straight to memory
 
 
 class Rows(NamedTuple):
+    length: int
+    are_short: bool
     geometry: bytes  # the row length; then size and operand strides of each outer dimension, innermost first
     streams: tuple[bool, ...]
     tiles: tuple[np.ndarray | None, ...]  # for an operand that is repeated to lengthen rows, its indices
@@ -51,7 +54,7 @@ def _merged(shape: Shape, operand_shapes: Sequence[Shape]) -> tuple[list[int], l
 
 def _rows_to_join(sizes: list[int], operands: list[list[int]]) -> int:
     """How many consecutive rows should become one, at the price of tiling the small operands."""
-    if len(sizes) < 2 or sizes[-1] >= _LONG_ROW:
+    if len(sizes) < 2 or sizes[-1] >= 2 * _VECTOR or sizes[-1] == _VECTOR:
         return 1
     rows, length = sizes[-2:]
     joined = _TILE_IN_CACHE // length
@@ -64,7 +67,7 @@ def _rows_to_join(sizes: list[int], operands: list[list[int]]) -> int:
         joined = next(count for count in range(joined, 0, -1) if rows % count == 0)
         if joined * length < _VECTOR:
             joined = rows
-    stretch_limit = _LARGEST_TILE if length < _VECTOR // 4 else _TILE_IN_CACHE if length < _VECTOR else 0
+    stretch_limit = _LARGEST_TILE if length < _VECTOR // 2 else 8 * _TILE_IN_CACHE if length < _VECTOR else 0
     for operand in operands:
         if operand[-2:] == [rows, 1] and prod(operand) * length > stretch_limit:
             return 1
@@ -106,4 +109,5 @@ def lay_out(shape: Shape, operand_shapes: tuple[Shape, ...]) -> Rows:
     streams = tuple(
         each[-1] > 1 or given == shape != () for each, given in zip(operands, operand_shapes, strict=True)
     )
-    return Rows(np.array(geometry, np.int64).tobytes(), streams, tuple(tiles))
+    are_short = len(sizes) > 1 and sizes[-1] < _LONG_ROW
+    return Rows(sizes[-1], are_short, np.array(geometry, np.int64).tobytes(), streams, tuple(tiles))

@@ -3,6 +3,7 @@
 Every function here has a portable form, and both forms give the same bits.
 """
 
+from collections.abc import Callable
 from functools import reduce
 
 from llvmlite import ir
@@ -56,9 +57,9 @@ def _x86_pack(wide: Lanes, dtype: str) -> Lanes:
     return join([Lanes(wide.builder, value, dtype) for value in packed])
 
 
-def least_across_registers(lanes: Lanes) -> Lanes:
-    """One register, with the minimum that each of its positions has in any register of `lanes`."""
-    return reduce(Lanes.at_most, lanes.split(min(lanes.count, REGISTER_BYTES // lanes.dtype.itemsize)))
+def across_registers(combine: Callable[[Lanes, Lanes], Lanes], lanes: Lanes) -> Lanes:
+    """One register, in which each position combines that position of every register of `lanes`."""
+    return reduce(combine, lanes.split(min(lanes.count, REGISTER_BYTES // lanes.dtype.itemsize)))
 
 
 def _packs_to_bytes(lanes: Lanes, dtype: str) -> bool:

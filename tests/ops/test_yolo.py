@@ -52,3 +52,8 @@ def test_channels_that_do_not_fit_the_classes_give_a_warning():
 def test_bad_arguments(options, message):
     with pytest.raises(qk.QuantkitError, match=message):
         qk.yolo(**{"x": np.zeros((6, 1, 1)), "num_classes": 1, **options})
+
+
+def test_relu_sends_a_signalling_nan_to_zero():
+    x = np.full(100, 0x7F800001, np.uint32).view(np.float32)
+    assert_same_bits(qk.yolo(x, 1, activation="relu"), np.zeros(100, np.float32))
