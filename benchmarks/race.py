@@ -1,5 +1,6 @@
 """One piece of work, timed beside its peers. `compare.py` runs every module's `races()`."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 import quantkit as qk
 
-_SHORTEST_SAMPLE = 2e-3  # seconds; quicker work is repeated to fill a sample
+_SHORTEST_SAMPLE = 10e-3  # seconds; quicker work is repeated to fill a sample
 _FEWEST_ROUNDS = 3
 
 
@@ -58,7 +59,7 @@ def measure(race: Race, seconds: float) -> list[float]:
         if peer.agrees and not peer.agrees(ours, theirs):
             raise AssertionError(f"{race.work}: quantkit and {peer.name} give different results")
     runners = [race.ours, *(peer.run for peer in race.peers)]
-    repeats = [max(1, int(_SHORTEST_SAMPLE / _sample(run, 1))) for run in runners]
+    repeats = [math.ceil(_SHORTEST_SAMPLE / _sample(run, 1)) for run in runners]
     samples: list[list[float]] = [[] for _ in runners]
     deadline = time.perf_counter() + seconds
     while len(samples[0]) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
