@@ -52,9 +52,9 @@ def main() -> None:
             "; ".join(starmap(_cell, ratios)),
         )
         print("|", " | ".join(map(str, cells)), "|", flush=True)
-        against_xnnpack |= {
-            (race.work, race.elements): ratio for peer, ratio in ratios if peer.name == "XNNPACK"
-        }
+        for peer, ratio in ratios:
+            if peer.name == "XNNPACK":
+                against_xnnpack[race.work, race.elements] = ratio
     if options.chart:
         draw(against_xnnpack, options.chart)
 
