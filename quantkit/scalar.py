@@ -41,6 +41,8 @@ def quantize(x: float, scale: float, zero_point: int, dtype: Any, runtime: str =
 @also_in_njit
 def dequantize(code: int, scale: float, zero_point: int) -> float:
     """The float32 value of a code, which is the same under every runtime."""
+    _check_code(code)
+    _check_code(zero_point)
     return _real_value(code, _checked_scale(scale), zero_point)
 
 
@@ -53,6 +55,7 @@ def quantize_fixed_point(x: float, position: int, dtype: Any, runtime: str = "vn
 @also_in_njit
 def dequantize_fixed_point(code: int, position: int) -> float:
     """The float32 value of a code with `position` fraction bits."""
+    _check_code(code)
     return _real_value(code, _step(position), 0)
 
 
@@ -71,6 +74,7 @@ def encode_float16(x: float, runtime: str = "vnn") -> int:
 @also_in_njit
 def decode_float16(bits: int, runtime: str = "vnn") -> float:
     """The value of float16 bits. To vnn and nbg-benchmark, subnormals are 0 and every code is finite."""
+    _check_bits(bits)
     return _float16_decoder(runtime)(bits)
 
 
@@ -83,6 +87,7 @@ def encode_bfloat16(x: float) -> int:
 @also_in_njit
 def decode_bfloat16(bits: int) -> float:
     """The value of bfloat16 bits."""
+    _check_bits(bits)
     return _decode_bfloat16(bits)
 
 
@@ -97,16 +102,28 @@ def quantize_multiplier(real: float, rounding: str = "double") -> tuple[int, int
 @also_in_njit
 def multiply_by_quantized_multiplier(x: int, multiplier: int, shift: int, rounding: str = "double") -> int:
     """The int32 `x` scaled as TFLite scales an accumulator, saturating."""
-    if not (-(2**31) <= x < 2**31 and -(2**31) <= multiplier < 2**31):
-        raise InvalidValueError("the value and the multiplier must fit in int32")
-    if not MIN_SHIFT <= shift <= MAX_SHIFT:
-        raise InvalidValueError(_BAD_SHIFT)
+    _check_int32(x)
+    _check_int32(multiplier)
+    _check_shift(shift)
     return _scaler(rounding)(x, multiplier, shift)
 
 
-# Compiled code can only raise messages that are constants.
-_BAD_SHIFT = f"a shift must be from {MIN_SHIFT} to {MAX_SHIFT}"
-_BAD_POSITION = f"the fixed-point position must be from -{MAX_POSITION} to {MAX_POSITION}"
+def _whole_number_check(what: str, low: int, high: int) -> Any:
+    message = f"{what} must be whole, from {low} to {high}"  # a constant by the time it is compiled
+
+    @compiled
+    def check(value: float) -> None:
+        if not low <= value <= high or value % 1 != 0:
+            raise InvalidValueError(message)
+
+    return check
+
+
+_check_code = _whole_number_check("a code or zero point", -(2**31), 2**32 - 1)
+_check_bits = _whole_number_check("the bits of a 16-bit float", *code_range("uint16"))
+_check_int32 = _whole_number_check("an int32 value or multiplier", *code_range("int32"))
+_check_shift = _whole_number_check("a shift", MIN_SHIFT, MAX_SHIFT)
+_check_position = _whole_number_check("the fixed-point position", -MAX_POSITION, MAX_POSITION)
 
 _real_value = on_one_lane(affine.real_value, "float32", "int64", "float32", "int64")
 _encode_bfloat16 = on_one_lane(halves.encode_bfloat16, "uint16", "float32")
@@ -122,8 +139,7 @@ def _checked_scale(scale: float) -> np.float32:
 
 @compiled
 def _step(position: int) -> float:
-    if abs(position) > MAX_POSITION:
-        raise InvalidValueError(_BAD_POSITION)
+    _check_position(position)
     return 0.5**position
 
 
@@ -133,13 +149,12 @@ def _quantizer(dtype: Any, runtime: str) -> Any:
     code = on_one_lane(
         partial(affine.reference_code, record.rule_for(name), name), name, "float32", "float32", "int64"
     )
-    (low, high), mask = code_range(name), record.zero_point_mask(name)
-    bad_zero_point = f"the zero point is not a code of {name}: it must be whole, from {low} to {high}"
+    check_zero_point = _whole_number_check(f"a zero point of {name}", *code_range(name))
+    mask = record.zero_point_mask(name)
 
     @compiled
     def checked(x: float, scale: float, zero_point: int) -> int:
-        if not low <= zero_point <= high or zero_point != np.int64(zero_point):
-            raise InvalidValueError(bad_zero_point)
+        check_zero_point(zero_point)
         return code(x, scale, np.int64(zero_point) & mask)
 
     return checked

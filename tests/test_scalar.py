@@ -114,11 +114,28 @@ def test_a_users_fast_math_does_not_reach_our_arithmetic():
         (lambda: scalar.quantize_multiplier(-1.0), "negative"),
         (lambda: scalar.multiply_by_quantized_multiplier(1, 1, 31), "shift"),
         (lambda: scalar.multiply_by_quantized_multiplier(2**31, 1, 0), "int32"),
+        (lambda: scalar.multiply_by_quantized_multiplier(100, 0.25, 0), "multiplier must be whole"),
+        (lambda: scalar.quantize_fixed_point(10, 1.5, "int8"), "position must be whole"),
+        (lambda: scalar.dequantize(1.7, 1, 0), "code"),
+        (lambda: scalar.dequantize(1, 1, 0.9), "zero point"),
+        (lambda: scalar.dequantize_fixed_point(np.nan, 0), "code"),
+        (lambda: scalar.decode_float16(1.5), "bits"),
+        (lambda: scalar.decode_bfloat16(0x13FC0), "bits"),
+        (lambda: scalar.quantize(np.ones(2), 1, 0, "uint8"), "single"),
+        (lambda: scalar.encode_float16(np.ones(0)), "single"),
+        (lambda: scalar.decode_float16(np.float16(1)), "not float16"),
+        (lambda: scalar.cast("1", "int8"), "numbers"),
+        (lambda: scalar.cast(2**70, "int8"), "64 bits"),
     ],
 )
 def test_bad_arguments(call, message):
     with pytest.raises(qk.QuantkitError, match=message):
         call()
+
+
+def test_whole_floats_and_0d_arrays_are_numbers():
+    assert scalar.dequantize(np.array(9, np.uint8), 0.5, 3.0) == 3
+    assert scalar.quantize(np.array(3.0), 0.5, 3.0, "uint8") == 9
 
 
 def test_a_name_must_be_a_known_constant_in_njit_code():

@@ -1,8 +1,8 @@
 """What lets a formula on `Lanes` run on one value, inside code that users compile themselves."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -10,13 +10,14 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
 
-from quantkit.errors import QuantkitError
+from quantkit.errors import InvalidTypeError, QuantkitError
 from quantkit.kernels.lanes import Lanes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Said outright, because Numba otherwise hands the caller's fast-math down.
 _EXACT = {"fastmath": False}
+_ONE_NUMBER = "quantkit.scalar takes single Python or NumPy numbers, of up to 64 bits and not float16"
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -38,15 +39,26 @@ def on_one_lane(formula: Callable[..., Lanes], result: str, *dtypes: str) -> Any
 
     @intrinsic
     def apply(_: Any, values: Any) -> Any:
+        # Numba would convert an array of any rank, by reading its first element.
+        if any(getattr(kind, "ndim", 0) for kind in values):
+            raise TypingError(_ONE_NUMBER)
         return numba.from_dtype(np.dtype(result))(values), emit
 
     return compiled(lambda *values: apply(values))
 
 
 def also_in_njit(function: Function) -> Function:
-    """Leaves `function` as it is for Python, and compiles it where @njit code calls it."""
-    overload(function, jit_options=_EXACT, strict=False, prefer_literal=True)(lambda *_, **__: function)
-    return function
+    """Runs `function` as it is for Python, and compiles it where @njit code calls it."""
+
+    @wraps(function)
+    def public(*arguments: Any, **options: Any) -> Any:
+        try:
+            return function(*arguments, **options)
+        except (TypingError, NotImplementedError, OverflowError) as error:  # how Numba refuses an argument
+            raise InvalidTypeError(_ONE_NUMBER) from error
+
+    overload(public, jit_options=_EXACT, strict=False, prefer_literal=True)(lambda *_, **__: function)
+    return cast(Function, public)
 
 
 def specialised(factory: Callable[..., Any]) -> Callable[..., Any]:
