@@ -57,7 +57,8 @@ def yolo(
     are the activation's parameters. Below rank 3, the default axis activates everything.
     """
     check_choice("activation", activation, ACTIVATIONS)
-    if not 0 <= as_integer("the number of classes", num_classes) <= _MOST_CLASSES:
+    num_classes = as_integer("the number of classes", num_classes)
+    if not 0 <= num_classes <= _MOST_CLASSES:
         raise InvalidValueError(f"the number of classes must be from 0 to {_MOST_CLASSES}, not {num_classes}")
     x = as_numbers(x)
     encoding = _encoding_of(x) if encoding is None else encoding
@@ -70,7 +71,13 @@ def yolo(
     if x.dtype.name in ("float32", "float16") or (x.itemsize == 1 and is_per_tensor):
         return _loop(encoding, x.shape, *boxes, *layer).run(out, x)
     reals = _loop(Plain(FLOAT32), x.shape, *boxes, *layer).run(None, dequantize(x, encoding))
-    return quantize(reals, encoding, runtime="acl", out=out)
+    if x.itemsize < 4:
+        return quantize(reals, encoding, runtime="acl", out=out)
+    # float32 has too few digits to carry these codes through the copied channels. `out` may be `x`.
+    codes = x.copy()
+    out = quantize(reals, encoding, runtime="acl", out=out)
+    np.copyto(out, codes, where=_copied(x.shape, *boxes))
+    return out
 
 
 def _encoding_of(x: np.ndarray) -> Encoding:
@@ -79,11 +86,12 @@ def _encoding_of(x: np.ndarray) -> Encoding:
     return Plain(x.dtype if x.dtype.name in FLOAT_TYPES else FLOAT32)
 
 
-def _parameter(name: str, value: float) -> float:
+def _parameter(name: str, value: float) -> str:
+    """The value in hexadecimal, since as a cache key -0.0 would equal 0.0."""
     number = as_numbers(value)
     if number.ndim or np.isnan(number):
         raise InvalidValueError(f"the activation's {name} must be one number, not {value!r}")
-    return float(number)
+    return float(number).hex()
 
 
 def _channel_axis(shape: Shape, axis: int, num_classes: int) -> int | None:
@@ -100,21 +108,27 @@ def _channel_axis(shape: Shape, axis: int, num_classes: int) -> int | None:
     return resolved
 
 
-def _float_loop(dtype: np.dtype[Any], shape: Shape, copied: np.ndarray, activation: str, *a_b: float) -> Loop:
+def _float_loop(dtype: np.dtype[Any], shape: Shape, copied: np.ndarray, activation: str, *a_b: str) -> Loop:
     with np.errstate(over="ignore"):
-        constants = np.array(a_b, FLOAT32).astype(dtype).astype(FLOAT32).view(np.int32)
-    return Loop(("activations.yolo", activation, dtype.name), dtype, [shape], [copied], constants)
+        constants = np.array([*map(float.fromhex, a_b)], FLOAT32).astype(dtype).astype(FLOAT32)
+    return Loop(
+        ("activations.yolo", activation, dtype.name), dtype, [shape], [copied], constants.view(np.int32)
+    )
+
+
+def _copied(shape: Shape, period: int, axis: int | None) -> np.ndarray:
+    if axis is None:
+        return np.array(False)
+    copied = np.isin(np.arange(shape[axis]) % period, _COPIED_CHANNELS)
+    return copied.reshape(-1, *(1,) * (len(shape) - 1 - axis))
 
 
 @lru_cache(maxsize=64)
 def _loop(encoding: Encoding, shape: Shape, period: int, axis: int | None, *layer: Any) -> Loop:
-    copied = none_copied = np.array(False)
-    if axis is not None:
-        copied = np.isin(np.arange(shape[axis]) % period, _COPIED_CHANNELS)
-        copied = copied.reshape(-1, *(1,) * (len(shape) - 1 - axis))
+    copied = _copied(shape, period, axis)
     if encoding.dtype.itemsize > 1:
         return _float_loop(encoding.dtype, shape, copied, *layer)
     reals = dequantize(np.arange(256, dtype=np.uint8).view(encoding.dtype), encoding)
-    reals = _float_loop(FLOAT32, reals.shape, none_copied, *layer).run(None, reals)
+    reals = _float_loop(FLOAT32, reals.shape, np.array(False), *layer).run(None, reals)
     table = quantize(reals, encoding, runtime="acl")
     return Loop(("activations.yolo_table",), encoding.dtype, [shape], [copied], table.view(np.int32))

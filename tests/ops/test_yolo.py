@@ -26,6 +26,22 @@ def test_other_codes_go_through_float32(encoding):
     assert_same_bits(qk.yolo(codes, 2, encoding=encoding), expected)
 
 
+def test_32_bit_widths_and_heights_keep_every_digit():
+    codes = np.full((5, 1, 1), -(2**24) - 1, np.int32)
+    qk.yolo(codes, 0, activation="relu", encoding=qk.Affine("int32", 0.1), out=codes)
+    assert codes.ravel().tolist() == [0, 0, -(2**24) - 1, -(2**24) - 1, 0]
+
+
+def test_a_parameter_of_minus_zero_is_not_taken_for_an_earlier_zero():
+    slopes = 0.0, -0.0
+    assert [np.signbit(qk.yolo(-1.0, 0, activation="leaky_relu", a=a)) for a in slopes] == [True, False]
+
+
+def test_the_number_of_classes_may_be_a_narrow_numpy_integer():
+    y = qk.yolo(np.zeros((260, 1, 1), np.float32), np.uint8(255))
+    assert np.flatnonzero(y != 0.5).tolist() == [2, 3]
+
+
 def test_exp_is_rounded_correctly_nearly_always():
     x = np.linspace(-110, 95, 200_001, dtype=np.float32)
     with np.errstate(over="ignore"):
