@@ -106,11 +106,14 @@ class Losses(NamedTuple):
 def count_losses(x: ArrayLike, encoding: Encoding, *, runtime: str = "vnn") -> Losses:
     """What `quantize` cannot represent. For a float type, saturated values are those that overflow it."""
     check_encoding(encoding)
-    x = as_reals(x)
+    given = as_numbers(x)
+    if type(encoding) is Plain and encoding.dtype.kind in "iu" and given.dtype.kind in "iu":
+        return Losses(int(np.count_nonzero(quantize(given, encoding, runtime=runtime) != given)), 0)
+    x = as_reals(given)
     if encoding.dtype.name in FLOAT_TYPES:
         overflows = np.isinf(quantize(x, encoding, runtime="onnx"))
         keeps_infinity = _float16_style(encoding, runtime) in (None, Float16.IEEE)
-        saturated = overflows & np.isfinite(x) if keeps_infinity else overflows
+        saturated = overflows & np.isfinite(given) if keeps_infinity else overflows
     else:
         rule, scales, zero_points = _encoder_parameters(encoding, runtime, x.shape)
         kernel = "affine.saturates", rule, encoding.dtype.name

@@ -34,6 +34,9 @@ def test_losses():
     assert count_losses([np.nan, -1.5, -2, 126, 127, np.inf], UINT8) == (3, 1)
     assert count_losses([1e5, np.inf, 1], qk.Plain("float16"), runtime="onnx") == (1, 0)
     assert count_losses([1e5, np.inf, 1], qk.Plain("float16")) == (2, 0)
+    assert count_losses([1e300, np.inf], qk.Plain("bfloat16")) == (1, 0)
+    assert count_losses([2**31 - 1, 2**31, -(2**31) - 1, -(2**31) - 2], qk.Plain("int32")) == (3, 0)
+    assert count_losses([2**31 - 1], qk.Plain("int32")) == (0, 0)
 
 
 @pytest.mark.parametrize(
