@@ -51,6 +51,8 @@ class Plan:
                 vars(self)[name] = default
         self._require(low, high, "a_zero_point", "b_zero_point", "out_zero_point", "activation_min")
         self._require(self.activation_min, high, "activation_max")
+        if (subtract := getattr(self, "subtract", False)) not in (False, True):
+            raise InvalidTypeError(f"subtract must be True or False, not {subtract!r}")
 
     def _require(self, low: int, high: int, *names: str) -> None:
         for name in names:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from quantkit.encodings import as_integer
 from quantkit.errors import InvalidTypeError, InvalidValueError
 
@@ -30,7 +32,7 @@ class XtensaContext(NamedTuple):
 
 def xtensa_dims(shape: Sequence[int]) -> tuple[int, ...]:
     """A NumPy shape reversed and padded to four dims, each at least 1."""
-    if not isinstance(shape, Sequence):
+    if not np.iterable(shape):
         raise InvalidTypeError(f"a shape is a sequence of sizes, not {shape!r}")
     sizes = [as_integer("a size", size) for size in shape]
     if len(sizes) > _RANK:

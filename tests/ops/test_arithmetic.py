@@ -113,6 +113,7 @@ def test_the_xtensa_context_is_in_the_dsps_order():
     context = qk.AddPlan(**FIRMWARE).xtensa_context((2, 1, 4), (3, 1))
     dims = (4, 1, 2, 1), (1, 3, 1, 1), (4, 3, 2, 1)
     assert context == (*dims, -3, 5, -10, 2**30, 2**30, 2**30, 0, -1, -19, -128, 127)
+    assert qk.AddPlan(**FIRMWARE).xtensa_context(np.array([2, 1, 4]), [3, 1]) == context
 
 
 def test_requantize_per_channel_equals_each_channel_alone():
@@ -152,6 +153,7 @@ REFUSED = [
     (ValueError, "negated", lambda: qk.AddPlan(**{**FIRMWARE, "a_zero_point": 128})),
     (ValueError, "out_shift", lambda: qk.AddPlan(**{**FIRMWARE, "out_shift": 19})),
     (ValueError, "activation_max", lambda: qk.AddPlan(**FIRMWARE, activation_min=5, activation_max=4)),
+    (TypeError, "subtract", lambda: qk.AddPlan(**FIRMWARE, subtract="false")),
     (ValueError, "rank 4", lambda: qk.AddPlan(**FIRMWARE).xtensa_context((1,) * 5, (1,))),
     (TypeError, "int8 only", lambda: qk.prepare_add(*[qk.Affine("uint8", 1)] * 3).xtensa_context((1,), (1,))),
     (ValueError, "not negative", lambda: qk.quantize_multiplier(-0.5)),
