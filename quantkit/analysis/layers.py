@@ -41,6 +41,8 @@ class Pairing(NamedTuple):
     layers: list[Layer]
     only_expected: list[str]
     only_actual: list[str]
+    #: The files of either folder whose extension is not a tensor format's.
+    left_out: list[str]
 
 
 def pair_layers(
@@ -66,7 +68,8 @@ def pair_layers(
     # The board's names begin with the operator, and only the uid in them follows the network.
     by_uid = all(layer.uid is not None for layer in layers)
     layers.sort(key=lambda layer: (layer.uid if by_uid else 0, _natural(layer.name), layer[:2]))
-    return Pairing(layers, sorted(left, key=_natural), sorted(right, key=_natural))
+    left_out = set(folders[0].others + folders[1].others)
+    return Pairing(layers, *(sorted(names, key=_natural) for names in (left, right, left_out)))
 
 
 def stem(name: str) -> str:
@@ -84,14 +87,14 @@ def _natural(name: str) -> list[str | int]:
 
 class _Folder:
     def __init__(self, path: Path, mapping: Path | None, any_name: bool) -> None:
-        self.path, self.names = path, list[str]()
+        self.path, self.names, self.others = path, list[str](), list[str]()
         next(path.iterdir(), None)  # raises if the folder cannot be read, which rglob would pass over
         for file in path.rglob("*"):
             relative = file.relative_to(path)
             is_hidden = any(part.startswith(".") for part in relative.parts)
             is_mapping = mapping is not None and file.resolve() == mapping.resolve()
-            if not (file.is_dir() or is_hidden or is_mapping) and (any_name or format_of(file)):
-                self.names.append(relative.as_posix())
+            if not (file.is_dir() or is_hidden or is_mapping):
+                (self.names if any_name or format_of(file) else self.others).append(relative.as_posix())
 
     def matches(self, name: str) -> list[str]:
         """The files that a mapping may mean: it may leave out the extension, or begin with the folder."""
@@ -148,7 +151,7 @@ def _entries(mapping: Path) -> Iterator[tuple[str, list[str]]]:
             except csv.Error as error:
                 raise FileFormatError(f"{mapping}, line {number}: {error}") from None
         else:
-            cells = [quoted or bare for quoted, bare in _CELL.findall(line)]
+            cells = [quoted or bare.removesuffix(":") for quoted, bare in _CELL.findall(line)]
         # Tabs that align columns leave empty cells, as does a separator at the end of a line.
         cells = [
             cell.strip() for cell in cells if cell.strip() not in _ARROWS and (cell or separator != "\t")

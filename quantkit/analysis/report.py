@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from html import escape
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from quantkit.analysis.differences import Bin
     from quantkit.analysis.pair import Pair
 
+_SIX_DECIMALS = 1e-6
 _TEXT_BAR = 30  # characters
 _HTML_BAR = 200  # pixels
 _LEFT = 'style="text-align:left"'
@@ -182,10 +185,11 @@ class Comparison:
                 f"{expected.at_limit} expected and {actual.at_limit} actual codes are at their type's limit"
             )
             facts.append(("saturation", text))
-        for name, side in (("expected", expected), ("actual", actual)):
+        for side in (self._pair.expected, self._pair.actual):
             if side.clipped:
-                text = f"{side.clipped} {name} values ({100 * side.clipped / side.size:.3g}%)"
-                facts.append(("clipped", f"{text} lie beyond the encoding's range"))
+                text = f"{side.clipped} {side.name} values ({100 * side.clipped / side.size:.3g}%)"
+                span = f"{float(np.nanmin(side.given)):.4g} to {float(np.nanmax(side.given)):.4g}"
+                facts.append(("clipped", f"{text} lie beyond the encoding's range; it would need {span}"))
         return facts
 
     def _fate_of_nan(self) -> str:
@@ -216,11 +220,21 @@ class Comparison:
             ]
         if self.differing and not self.causes:
             findings.append(("cause", "none found: no known fault explains the difference"))
-            if self.max_code_error == 1 and not (self._pair.affine and self.expected.holds == "values"):
-                findings.append(
-                    ("  hint", "to test rounding, give expected as real values with the encoding")
-                )
+            if hint := self._hint():
+                findings.append(("  hint", hint))
+        if self._pair.affine and self.expected.clipped and not (self.actual.clipped or self.causes):
+            text = "the clipped values were compared as saturated codes, so their loss is not counted above"
+            findings += [("note", text), ("  fix", "to keep them, calibrate this tensor on a wider range")]
         return findings
+
+    def _hint(self) -> str | None:
+        if self._pair.encoding is None and self.worst and self.max_code_error is None:
+            if abs(self.worst.actual - self.worst.expected) <= _SIX_DECIMALS:
+                return f"text with six decimals loses this much; a tolerance of {_SIX_DECIMALS:g} passes it"
+            return "if the tensor is quantized, give its encoding to compare in codes and test more causes"
+        if self.max_code_error == 1 and not (self._pair.affine and self.expected.holds == "values"):
+            return "to test rounding, give expected as real values with the encoding"
+        return None
 
     def _evidence(self, cause: Cause) -> str:
         sample = f" in a sample of {cause.examined}" if cause.examined < self.count else ""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from quantkit.analysis.report import Comparison
 
 _SIDES = ("expected", "actual")
+_TYPES_BY_WIDTH: dict[float, str] = {1: "int8", 2: "int16", 4: "float32"}
 
 
 class _File(NamedTuple):
@@ -28,6 +29,8 @@ class _File(NamedTuple):
     reason: str
     #: Whether only the spelling of its numbers made them codes.
     guessed: bool = False
+    #: Whether only --dtype or the model gave it a type.
+    is_raw: bool = False
 
     @property
     def holds_codes(self) -> bool:
@@ -96,7 +99,7 @@ def _take(reader: Reader, side: str, own_type: str | None, dtype: str | None) ->
                 f"{reader.name}: a {reader.format} file does not say its element type; "
                 f"give it with --dtype, --{side}-dtype or --like"
             )
-        return _File(reader.name, side, reader.read(dtype), f"of type {dtype}")
+        return _File(reader.name, side, reader.read(dtype), f"of type {dtype}", is_raw=reader.format == "raw")
     if reader.format == "qtensor":
         return _File(reader.name, side, _text_codes(reader, side, dtype), "as its name says")
     if reader.holds_codes is not None:
@@ -163,8 +166,11 @@ def _shaped(files: list[_File], tensor: Described, encoding: Encoding | None) ->
 
 
 def _type_hint(files: list[_File]) -> str:
-    """A raw file of float32, read as codes, has too many elements by a telling factor."""
-    short, long = sorted(files, key=lambda file: file.values.size)
-    if long.values.size > short.values.size and long.values.nbytes == 4 * short.values.size:
-        return f"\nIf {long.name} holds float32, give --{long.side}-dtype float32."
+    """A raw file that was read as the wrong type has too many or too few elements, by a telling factor."""
+    longer_first = sorted(files, key=lambda file: -file.values.size)
+    for file, other in (longer_first, longer_first[::-1]):
+        width = file.values.nbytes / other.values.size
+        if file.is_raw and width != file.values.itemsize and (dtype := _TYPES_BY_WIDTH.get(width)):
+            flag = f"--{file.side}-dtype {dtype}"
+            return f"\nIf {file.name} holds {width:.0f}-byte elements, give their type, such as {flag}."
     return ""

@@ -68,6 +68,9 @@ def compare_folders(
 
     mapping = None if options.map is None else Path(options.map)
     pairing = pair_layers(*folders, mapping, any_name=comparer.reading.in_format is not None)
+    if pairing.left_out:
+        more = f" and {len(pairing.left_out) - 1} more" * (len(pairing.left_out) > 1)
+        note(f"left out {pairing.left_out[0]}{more}: for other extensions, give --in-format")
     if not pairing.layers:
         raise InvalidValueError(
             f"none of the {len(pairing.only_expected)} tensor files in {folders[0]} has the name of "

@@ -69,6 +69,18 @@ def test_saturation_hides_no_difference_between_real_values():
     assert qk.compare([0.0, 10.0], [0.0, 50.0], UINT8).max_code_error == 2000
 
 
+def test_a_range_that_is_too_narrow_is_pointed_out_though_the_codes_agree():
+    report = qk.compare([-1.0, 0.5, 9.0], [78, 153, 255], qk.Affine("uint8", 0.02, 128))
+    assert report.passed and not report.causes
+    assert "it would need -1 to 9" in str(report) and "wider range" in str(report)
+
+
+def test_hints_when_real_values_have_no_cause():
+    x = np.random.default_rng(0).normal(size=100).astype(np.float32)
+    assert "six decimals" in str(qk.compare(x, x.round(6)))
+    assert "give its encoding" in str(qk.compare(x, x.round(1)))
+
+
 def test_the_zeros_of_a_relu_are_not_saturated():
     report = qk.compare([0, 0, 255, 3], [0, 255, 255, 3], qk.Affine("uint8", 0.1, 0))
     assert (report.expected.at_limit, report.actual.at_limit) == (1, 2)

@@ -81,6 +81,25 @@ def test_one_tie_in_a_large_tensor_is_found():
     assert (cause.kind, cause.explained, cause.remaining) == ("rounding", 1, 0) and cause.examined < x.size
 
 
+def test_rounding_to_even_is_not_taken_for_another_fault():
+    x, encoding = np.append(np.arange(100) + 0.5, 127.4).astype(np.float32), qk.Affine("int8", 1)
+    even = np.rint(x).astype(np.int8)
+    assert [cause.kind for cause in qk.compare(even, x, encoding).causes] == ["rounding"]
+    clipped = np.append(x, np.float32(-128.6)), np.append(even, np.int8(-128))
+    assert [cause.kind for cause in qk.compare(*clipped, encoding).causes] == ["rounding"]
+
+
+def test_ten_scores_are_enough_for_a_zero_point_off_by_one():
+    scores = np.array([12, 200, 31, 97, 140, 66, 5, 181, 77, 120], np.uint8)
+    assert cause_of(scores, scores + 1, UINT8).parameters["zero_point"] == 129
+
+
+def test_no_impossible_zero_point_is_advised(x):
+    codes = qk.quantize(x, qk.Affine("uint8", 0.04, 100))
+    cause = cause_of(codes, codes + 9, qk.Affine("uint8", 0.04, 250))
+    assert cause.kind == "zero-point" and "259" not in cause.fix
+
+
 def test_truncation(x):
     cause = cause_of(x, (x / np.float32(0.02) + 128).clip(0, 255).astype(np.uint8), UINT8)
     assert (cause.kind, cause.parameters["runtimes"], cause.remaining) == ("rounding", [], 0)
@@ -160,6 +179,16 @@ def test_a_header_before_a_noisy_sparse_tensor():
     assert cause_of(codes, add_noise(rng, np.pad(codes, (16, 0)))).parameters["elements"] == 16
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint16"])
+@pytest.mark.parametrize("length", [1, 5, 17])
+def test_a_header_of_an_odd_number_of_bytes(x, dtype, length):
+    encoding = qk.Affine(dtype, 0.0002, 0 if dtype == "int16" else 32768)
+    codes = qk.quantize(x, encoding)
+    late = np.frombuffer((b"P" * length + codes.tobytes())[: codes.nbytes], dtype)
+    cause = cause_of(x, late, encoding)
+    assert (cause.kind, cause.parameters["bytes"], cause.remaining) == ("offset", length, 0)
+
+
 def test_wrapping_instead_of_saturating(x):
     encoding = qk.Affine("int8", 0.01)
     cause = cause_of(x, np.rint(x / np.float32(0.01)).astype(np.int64).astype(np.int8), encoding)
@@ -169,6 +198,12 @@ def test_wrapping_instead_of_saturating(x):
 def test_codes_written_as_real_values(x):
     cause = cause_of(x, qk.quantize(x, UINT8).astype(np.float32), UINT8)
     assert cause.kind == "quantized-twice" and "--actual-dtype uint8" in cause.fix
+
+
+def test_signedness_with_the_board_first(x):
+    dump = (qk.quantize(x, UINT8).view(np.int8) - np.float32(128)) * np.float32(0.02)
+    assert cause_of(dump, x, UINT8).parameters == {"expected_type": "int8", "actual_type": "uint8"}
+    assert cause_of(qk.quantize(2 * x, UINT8) ^ 0x80, 2 * x, UINT8).kind == "signedness"
 
 
 def test_one_misread_sign_is_enough():

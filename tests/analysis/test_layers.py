@@ -25,11 +25,12 @@ def test_names_pair_across_formats_in_natural_order(pair):
     )
     assert [layer.actual for layer in found.layers] == ["l1.5.dat", "l2.qnt.tensor", "l10.BIN", "sub/x.bin"]
     assert (found.only_expected, found.only_actual) == (["lone.txt"], ["extra.bin"])
+    assert found.left_out == ["notes.md"]
 
 
 def test_an_ambiguous_name_is_not_guessed(pair):
     found = pair(["a.txt", "a.npy", "b.txt", "b.npy"], ["a.bin", "b.txt"])
-    assert found == ([Layer("b.txt", "b.txt")], ["a.npy", "a.txt", "b.npy"], ["a.bin"])
+    assert found == ([Layer("b.txt", "b.txt")], ["a.npy", "a.txt", "b.npy"], ["a.bin"], [])
 
 
 def test_the_boards_names_follow_their_uid(pair):
@@ -44,6 +45,7 @@ def test_the_boards_names_follow_their_uid(pair):
         ("expected,actual\r\nfirst one.npy, x.bin,\r\nb,y\r\n", "utf-8-sig"),
         ('"first one";"x"\nb;y\n', "utf-16"),
         ("first one.npy\t\tx.bin\n./b.npy -> y.bin\n", "utf-8"),
+        ('"first one.npy" = x.bin\nb.npy: y.bin\n', "utf-8"),
         ('{"first one.npy": "x.bin", "b": "y"}', "utf-8"),
     ],
 )
@@ -51,6 +53,7 @@ def test_mapping_as_people_write_it(pair, text, encoding):
     found = pair(["first one.npy", "b.npy", "c.npy"], ["x.bin", "y.bin", "c.bin"], text, encoding)
     assert found == (
         [Layer("b.npy", "y.bin"), Layer("c.npy", "c.bin"), Layer("first one.npy", "x.bin")],
+        [],
         [],
         [],
     )

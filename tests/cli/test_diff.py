@@ -119,6 +119,8 @@ def test_what_nbg_benchmark_really_wrote(diff, shared, network, kind):
         ("x.txt codes.bin --dtype uint8", "codes.bin holds codes and x.txt holds real values"),
         ("x.txt x.txt --scale 0.1", "--dtype"),
         ("floats.bin codes.bin --dtype uint8", "--expected-dtype float32"),
+        ("x.txt floats.bin --dtype int16 --scale 0.1", "4-byte elements"),
+        ("x.txt codes.bin --dtype int16 --scale 0.1", "--actual-dtype int8"),
         ("host.txt board.txt --shape 2,3", "they hold 4 and 4 values, but shape (2, 3) needs 6"),
         ("wide.qtensor host.txt --dtype int8", "300 (at index 1) is not a code of int8"),
         ("host.txt missing.txt", "missing.txt: No such file"),
@@ -176,6 +178,15 @@ def test_folders(cli, diff):
     assert marked.startswith("l3[red]\\x1b ") and "zero-point" in marked and "\x1b" not in out
     assert "only in expected: lone.npy" in out
     diff("host", "board", "--dtype", "uint8", "--tolerance", "9", status=0)
+
+
+def test_layers_with_another_extension_are_not_passed_over_in_silence(cli):
+    for folder, last in ("host", "1"), ("board", "2"):
+        Path(folder).mkdir()
+        Path(folder, "a.txt").write_text("1")
+        Path(folder, "b.out").write_text(last)
+    assert "left out b.out" in cli("diff", "host", "board").err
+    assert cli("diff", "host", "board", "--in-format", "text").status == 1
 
 
 def test_a_bad_layer_does_not_stop_the_rest(diff):

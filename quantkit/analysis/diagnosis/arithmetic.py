@@ -103,7 +103,7 @@ def wrapping(case: Case) -> Iterator[Hypothesis]:
         return
 
     def residual(indices: np.ndarray) -> np.ndarray:
-        return case.at(victim, indices) - wrapped(np.rint(case.unrounded(source, indices)), dtype)
+        return case.at(victim, indices) - wrapped(case.unlimited(source, indices), dtype)
 
     low, high = case.limits(source)
     yield Hypothesis(

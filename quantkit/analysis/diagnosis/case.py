@@ -94,6 +94,17 @@ class Case:
             return self.at(side, indices)
         return self.positions(side.given[indices], indices)
 
+    def unlimited(self, side: Side, indices: np.ndarray) -> np.ndarray:
+        """Like `at`, but real values beyond the range get the codes that a wider type would give them."""
+        codes, positions = self.at(side, indices), self.unrounded(side, indices)
+        low, high = self.limits(side)
+        return np.where((low <= positions) & (positions <= high), codes, np.rint(positions))
+
+    def is_on_grid(self, side: Side) -> bool:
+        """Whether a side is codes, or real values that could have been dequantized with this scale."""
+        positions = self.unrounded(side, self.sample)
+        return bool(np.abs(positions - np.rint(positions)).max() <= 0.25)
+
     def positions(self, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """Where real values would lie among the codes of the elements at `indices`."""
         scales, zero_points = self.pair.parameters_at(indices)

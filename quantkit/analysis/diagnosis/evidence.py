@@ -79,7 +79,8 @@ def _bits_by_itself(case: Case, hypothesis: Hypothesis, indices: np.ndarray, bef
 def _error_bits(errors: np.ndarray) -> float:
     """The length of whole errors, each written as its power of two, then its sign and lower bits."""
     classes = _size_classes(errors)
-    return _entropy_bits(np.bincount(classes)) + float(classes.sum())
+    # Noise seldom keeps to one power of two, so an error's costs a bit even if all are the same.
+    return max(_entropy_bits(np.bincount(classes)), float(np.count_nonzero(classes))) + float(classes.sum())
 
 
 def _size_classes(errors: np.ndarray) -> np.ndarray:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from quantkit.analysis.diagnosis.case import Case, Hypothesis, commonest
+from quantkit.analysis.diagnosis.case import Case, Hypothesis, Residual, commonest
+from quantkit.analysis.diagnosis.storage import wrapped
 from quantkit.analysis.pair import Side
 
 Shape = tuple[int, ...]
 
-MAX_OFFSET = 4096
+_MAX_OFFSET, _MAX_ODD_OFFSET = 4096, 256  # elements
 _MAX_RANK = 5  # axes longer than 1
 _MAX_GUESSED_BATCH = 8
 _MAX_GUESSED_CHANNELS = 4  # beside a batch; any number without one
@@ -185,35 +186,55 @@ def _all_sources(shapes: np.ndarray, orders: np.ndarray, indices: np.ndarray) ->
 def offset(case: Case) -> Iterator[Hypothesis]:
     """One side's data starts late, after a header."""
 
-    def residual(plain: Side, late: Side, shift: int | np.ndarray, indices: np.ndarray) -> np.ndarray:
+    def whole(plain: Side, late: Side, shift: int | np.ndarray, indices: np.ndarray) -> np.ndarray:
         moved = indices + shift
         left = case.at(late, np.minimum(moved, late.size - 1)) - case.at(plain, indices)
         return np.where(moved < late.size, left, np.nan)
 
+    def straddling(plain: Side, late: Side, shift: int | np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """After an odd number of bytes, a 16-bit code lies half in one element and half in the next."""
+        moved = indices + shift
+        first, second = (case.at(late, np.minimum(moved, late.size - 1) - back) for back in (1, 0))
+        left = wrapped(first // 256 % 256 + second * 256 - case.at(plain, indices), np.dtype(np.int16))
+        return np.where(moved < late.size, left, np.nan)
+
+    def likeliest(residual: Callable[..., np.ndarray], probes: np.ndarray, most: int) -> dict[int, float]:
+        """The few shifts that fit best, and the bits that it takes to name one."""
+        errors = np.abs(residual(np.arange(1, most + 1)[:, None], probes))
+        means = np.nansum(errors, axis=1) / np.count_nonzero(~np.isnan(errors), axis=1)
+        return {int(at) + 1: 2 + math.log2(most) for at in np.argsort(means, kind="stable")[:_FINALISTS]}
+
     for plain, late in case.both_ways():
-        extra = late.size - plain.size
-        # At least half of the data must be there to compare.
-        shifts = np.arange(1, min(MAX_OFFSET, late.size - (plain.size + 1) // 2) + 1)
-        candidates = {extra: 0.0} if extra > 0 else {}
-        if shifts.size:
-            errors = np.abs(residual(plain, late, shifts[:, None], _probes(case, plain)))
-            means = np.nansum(errors, axis=1) / np.count_nonzero(~np.isnan(errors), axis=1)
-            for shift in shifts[np.argsort(means, kind="stable")[:_FINALISTS]].tolist():
-                candidates.setdefault(shift, 2 + math.log2(shifts.size))
-        for shift, bits in candidates.items():
-            size = _element_size(case, late)
-            amount = f"{shift} element{'s' * (shift > 1)}" + (f" ({shift * size} bytes)" if size else "")
-            yield Hypothesis(
-                "offset",
-                case.actual,
-                partial(residual, plain, late, shift),
-                f"the data in {late.name} starts {amount} late, as after a header",
-                f"skip the first {amount} of {late.name}, or write it without the header",
-                {"side": late.name, "elements": shift, "bytes": shift * size if size else None},
-                bits,
-                freedom=0 if shift == extra else 2,
-                lag=shift if late is case.actual else 0,
-            )
+        extra, size, probes = late.size - plain.size, _element_size(case, late), _probes(case, plain)
+        room = late.size - (plain.size + 1) // 2  # at least half of the data must be there to compare
+        residual = partial(whole, plain, late)
+        shifts = likeliest(residual, probes, min(_MAX_OFFSET, room)) | ({extra: 0.0} if extra > 0 else {})
+        for shift, bits in shifts.items():
+            yield _offset_hypothesis(case, late, partial(residual, shift), shift, size and shift * size, bits)
+        if size == 2 and case.pair.in_codes:
+            residual = partial(straddling, plain, late)
+            for shift, bits in likeliest(residual, probes, min(_MAX_ODD_OFFSET, room)).items():
+                yield _offset_hypothesis(case, late, partial(residual, shift), shift, 2 * shift - 1, bits)
+
+
+def _offset_hypothesis(
+    case: Case, late: Side, residual: Residual, shift: int, length: int | None, bits: float
+) -> Hypothesis:
+    """`length` is the header's, in bytes."""
+    elements = None if length and length < shift * (_element_size(case, late) or 1) else shift
+    in_elements, in_bytes = f"{shift} element{'s' * (shift > 1)}", f"{length} byte{'s' * (length != 1)}"
+    amount = in_bytes if elements is None else in_elements + (f" ({in_bytes})" if length else "")
+    return Hypothesis(
+        "offset",
+        case.actual,
+        residual,
+        f"the data in {late.name} starts {amount} late, as after a header",
+        f"skip the first {amount} of {late.name}, or write it without the header",
+        {"side": late.name, "elements": elements, "bytes": length},
+        bits,
+        freedom=2 if bits else 0,
+        lag=shift if late is case.actual else 0,
+    )
 
 
 def _element_size(case: Case, side: Side) -> int | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from quantkit.analysis.diagnosis.case import HUGE, Case, Hypothesis, nearer
 from quantkit.analysis.pair import Side
-from quantkit.encodings import FixedPoint
+from quantkit.encodings import FixedPoint, code_range
 
 _FIT_ROUNDS = 3
 _PILE = 4  # elements
@@ -26,16 +26,17 @@ def zero_point(case: Case) -> Iterator[Hypothesis]:
         return
     detail = f"actual is {abs(shift) * case.step:.6g} {'above' if shift > 0 else 'below'} expected"
     affine, fitted = case.pair.affine, {"shift": int(shift) if case.pair.in_codes else shift * case.step}
-    if affine is None or not isinstance(affine.zero_point, int):
-        fix = "use the same zero point on both sides, and subtract it once before scaling"
-    else:
+    fix = "use the same zero point on both sides, and subtract it once before scaling"
+    if affine is not None and isinstance(affine.zero_point, int):
         fitted["zero_point"] = affine.zero_point + int(shift)
         detail += (
             f" in codes, as if quantized with zero point {fitted['zero_point']}, not {affine.zero_point}"
         )
         if case.actual.is_real:
             detail += f", or dequantized with {affine.zero_point - int(shift)}"
-        fix = f"use one zero point on both sides; actual's codes need --zero-point {fitted['zero_point']}"
+        low, high = code_range(affine.dtype)
+        if low <= fitted["zero_point"] <= high:
+            fix = f"use one zero point on both sides; actual's codes need --zero-point {fitted['zero_point']}"
     yield _line("zero-point", case, 1.0, shift, (detail, fix, fitted), _number_bits(shift), freedom=1)
 
 
@@ -77,9 +78,7 @@ def _describe_line(case: Case, ratio: float, shift: float) -> _Description:
     if affine is None or not isinstance(affine.scale, float) or not isinstance(affine.zero_point, int):
         return detail, "use the same scale, and the same normalisation of the input, on both sides", fitted
 
-    # Real values that fall between the codes cannot have been dequantized with this scale.
-    positions = case.unrounded(case.actual, case.sample)
-    dequantized = np.abs(positions - np.rint(positions)).max() > 0.25
+    dequantized = not case.is_on_grid(case.actual)
     fitted["scale"] = affine.scale * ratio if dequantized else affine.scale / ratio
     detail += " codes" if shift else ""
     detail += f", as if {'de' if dequantized else ''}quantized with scale {fitted['scale']:.5g}"

@@ -41,43 +41,50 @@ def _types_of(case: Case, side: Side) -> list[np.dtype]:
 
 def signedness(case: Case) -> Iterator[Hypothesis]:
     """int8 against uint8, and the wider pairs: the same bytes misread, or the same values stored as each."""
-    expected, actual = case.expected, case.actual
+    # A dump of misread bytes is whole codes beyond the range. Other real values there just saturate.
+    is_dump = {side.name: side.clipped and case.is_on_grid(side) for side in (case.expected, case.actual)}
 
-    def codes(indices: np.ndarray) -> np.ndarray:
-        return np.rint(case.unrounded(actual, indices))
+    def codes(side: Side, indices: np.ndarray) -> np.ndarray:
+        return (case.unlimited if is_dump[side.name] else case.at)(side, indices)
 
-    def misread(own: np.dtype, other: np.dtype, indices: np.ndarray) -> np.ndarray:
-        e, a = case.at(expected, indices), codes(indices)
-        return nearer(a - wrapped(e, other), wrapped(a, own) - e)
+    def misread(source: Side, victim: Side, own: np.dtype, other: np.dtype, at: np.ndarray) -> np.ndarray:
+        right, found = case.at(source, at), codes(victim, at)
+        return nearer(found - wrapped(right, other), wrapped(found, own) - right)
 
-    def converted(signed: np.dtype, half: int, indices: np.ndarray) -> np.ndarray:
-        return wrapped(codes(indices) - case.at(expected, indices) - half, signed)
+    def converted(source: Side, victim: Side, half: int, at: np.ndarray) -> np.ndarray:
+        return (codes(victim, at) - case.at(source, at)) % (2 * half) - half
 
-    for own in _types_of(case, expected):
-        other = np.dtype(own.name[1:] if own.kind == "u" else f"u{own.name}")
-        half = 1 << (8 * own.itemsize - 1)
-        types = {"expected_type": own.name, "actual_type": other.name}
-        if _holds(other, codes(case.sample)):
-            yield Hypothesis(
-                "signedness",
-                actual,
-                partial(misread, own, other),
-                f"the bytes agree, but they are {own} in expected and were read as {other} in actual",
-                f"read both as the type that the model declares, {own} or {other}",
-                types,
-                unlimited=True,
-            )
-        if _holds(other, codes(case.sample)) or _holds(own, codes(case.sample)):
-            yield Hypothesis(
-                "signedness",
-                actual,
-                partial(converted, own if own.kind == "i" else other, half),
-                f"expected is stored as {own} and actual as {other}, whose codes are {half} apart",
-                f"use one type for both: to convert, flip the top bit (XOR {half:#x}) "
-                f"and move the zero point by {half}",
-                types,
-                unlimited=True,
-            )
+    for source, victim in case.both_ways():
+        if victim is case.expected and not is_dump[victim.name]:
+            return  # the first way round has covered it
+        found = codes(victim, case.sample)
+        for own in _types_of(case, source):
+            other = np.dtype(own.name[1:] if own.kind == "u" else f"u{own.name}")
+            half = 1 << (8 * own.itemsize - 1)
+            types = {f"{source.name}_type": own.name, f"{victim.name}_type": other.name}
+            if _holds(other, found):
+                yield Hypothesis(
+                    "signedness",
+                    victim,
+                    partial(misread, source, victim, own, other),
+                    f"the bytes agree, but they are {own} in {source.name} "
+                    f"and were read as {other} in {victim.name}",
+                    f"read both as the type that the model declares, {own} or {other}",
+                    types,
+                    unlimited=True,
+                )
+            if _holds(other, found) or _holds(own, found):
+                yield Hypothesis(
+                    "signedness",
+                    victim,
+                    partial(converted, source, victim, half),
+                    f"{source.name} is stored as {own} and {victim.name} as {other}, "
+                    f"whose codes are {half} apart",
+                    f"use one type for both: to convert, flip the top bit (XOR {half:#x}) "
+                    f"and move the zero point by {half}",
+                    types,
+                    unlimited=True,
+                )
 
 
 def byte_order(case: Case) -> Iterator[Hypothesis]:
