@@ -16,8 +16,10 @@ from quantkit.cli._console import note, progress, warn
 from quantkit.cli._options import Described, option, parse_numbers, refuse_unused
 from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Encoding, Plain
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.files import FLOAT_FORMATS, FORMATS, Reader, Writer, find_format, open_reader, open_writer
+from quantkit.files import Reader, Writer, open_reader, open_writer
 from quantkit.files.conversion import REALS, Conversion
+from quantkit.files.formats import FORMATS, find_format
+from quantkit.files.writer import FLOAT_FORMATS
 
 _WRITABLE = [name for name, format in FORMATS.items() if format.writer_class]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from quantkit.cli._files import OutputOptions
 from quantkit.errors import InvalidValueError
-from quantkit.files import FORMATS, find_format, format_of
+from quantkit.files.formats import FORMATS, find_format, format_of
 from quantkit.files.names import plain_name
 
 

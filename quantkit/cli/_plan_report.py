@@ -6,7 +6,7 @@ import numpy as np
 
 from quantkit.cli._console import table_lines
 from quantkit.encodings import Encoding
-from quantkit.files import c_comment, c_identifier
+from quantkit.files.c_syntax import c_comment, c_identifier
 from quantkit.ops import XtensaContext
 from quantkit.ops.plans import Plan
 

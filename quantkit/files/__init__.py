@@ -22,35 +22,21 @@ import numpy as np
 
 from quantkit.arrays import as_codes, as_numbers
 from quantkit.encodings import Encoding, check_encoding
-from quantkit.files.c_syntax import c_comment, c_identifier
-from quantkit.files.formats import FORMATS, find_format, format_of
-from quantkit.files.names import FilePath, shape_from_name
-from quantkit.files.output import atomic_output
-from quantkit.files.reader import DECIMAL_MARKS, Reader, ReadOptions, file_type
-from quantkit.files.source import open_source, read_text
-from quantkit.files.writer import FLOAT_FORMATS, WriteOptions, Writer
+from quantkit.files.formats import find_format
+from quantkit.files.formats import format_of as format_of
+from quantkit.files.names import FilePath
+from quantkit.files.output import atomic_output as atomic_output
+from quantkit.files.reader import Reader, ReadOptions, file_type
+from quantkit.files.source import open_source
+from quantkit.files.source import read_text as read_text
+from quantkit.files.writer import FLOAT_FORMATS as FLOAT_FORMATS
+from quantkit.files.writer import WriteOptions, Writer
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-__all__ = [
-    "DECIMAL_MARKS",
-    "FLOAT_FORMATS",
-    "FORMATS",
-    "Reader",
-    "Writer",
-    "atomic_output",
-    "c_comment",
-    "c_identifier",
-    "find_format",
-    "format_of",
-    "load",
-    "open_reader",
-    "open_writer",
-    "read_text",
-    "save",
-    "shape_from_name",
-]
+# Names imported `as` themselves serve quantkit's own commands, and are not for users.
+__all__ = ["Reader", "Writer", "load", "open_reader", "open_writer", "save"]
 
 
 @contextmanager

@@ -10,9 +10,10 @@ import numpy as np
 
 from quantkit.convert import count_losses, dequantize, quantize, requantize
 from quantkit.encodings import Affine, Encoding, Plain, code_range, resolve_axis
-from quantkit.errors import FileFormatError, InvalidValueError, QuantkitError
+from quantkit.errors import InvalidValueError, QuantkitError
 from quantkit.files.names import Shape
 from quantkit.files.reader import Reader
+from quantkit.files.tokens import CodeError
 
 REALS = Plain("float32")
 _QUANTIZE_OR_CAST = "To quantize, give --scale and --zero-point, or --like MODEL; to truncate, give --cast."
@@ -97,9 +98,8 @@ class Conversion:
         self.source = self.target  # float32 would round a whole number beyond 2**24
         try:
             yield from reader.chunks(dtype)
-        except FileFormatError as error:
-            is_about_a_value = "is not a code" in str(error) or "codes are whole" in str(error)
-            raise FileFormatError(f"{error}\n{_QUANTIZE_OR_CAST}") if is_about_a_value else error from None
+        except CodeError as error:
+            raise CodeError(f"{error}\n{_QUANTIZE_OR_CAST}") from None
 
     def _channel_axis(self, encoding: Encoding, shape: Shape) -> int | None:
         if not isinstance(encoding, Affine) or encoding.axis is None:
@@ -150,8 +150,8 @@ class Conversion:
             index = int(changed.argmax())
             low, high = code_range(result.dtype)
             raise self._error(
-                f"{values.flat[index]!s} (at index {self.count + index}) is not a {result.dtype} value: "
-                f"those are whole, from {low} to {high}\n{_QUANTIZE_OR_CAST}"
+                f"{values.flat[index]!s} (at index {self.count + index}) does not fit {result.dtype}: "
+                f"its values are whole, from {low} to {high}\n{_QUANTIZE_OR_CAST}"
             )
 
     def _error(self, cause: str) -> InvalidValueError:

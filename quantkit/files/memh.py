@@ -18,17 +18,21 @@ class HexReader(Reader):
     needs_type = True
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
-        count = 0
+        count, widths = 0, set[int]()
         for text, line in uncommented_blocks(self._source):
             words = text.split()
             if text.translate(None, _HEX_DIGITS + _SPACES) or set(map(len, words)) - {2 * dtype.itemsize}:
                 bits = np.array(self._irregular_words(text, line, count, dtype), f"u{dtype.itemsize}")
+                widths |= {len(word) for word in words if not word.startswith(b"@")}
             else:
+                widths |= {len(word) for word in words[:1]}
                 bits = np.frombuffer(bytes.fromhex(text.decode()), f">u{dtype.itemsize}")
             count += bits.size
             yield bits.astype(f"u{dtype.itemsize}").view(dtype)
         if not count:
             raise self._source.error("it is empty: it holds no words")
+        if len(widths) == 1 and (digits := widths.pop()) in (2, 4) and digits < 2 * dtype.itemsize:
+            self._note(f"its words have {4 * digits} bits, and zeros widen them to {dtype}; check the type")
 
     def _irregular_words(self, text: bytes, line: int, count: int, dtype: np.dtype[Any]) -> list[int]:
         words: list[int] = []

@@ -37,6 +37,13 @@ def check_byte_count(source: Source, size: int, dtype: np.dtype[Any], shape: Sha
         )
 
 
+def _is_numbers_as_text(head: bytes) -> bool:
+    """As in the `.dat` files that MATLAB and gnuplot users save."""
+    words = head.replace(b",", b" ").split()
+    is_in_alphabet = not head.translate(None, b"0123456789+-.eE,; \t\r\n")
+    return is_in_alphabet and len(words) > 2 and all(word.strip(b"+-.eE;") for word in words[:-1])
+
+
 class RawReader(Reader):
     needs_type = True
 
@@ -44,6 +51,8 @@ class RawReader(Reader):
         self._source.refuse_npy()
         if not self._source.head and self.shape is None:
             raise self._source.error("the file is empty")
+        if _is_numbers_as_text(self._source.head[:4096]):
+            self._note("it looks like text, but is read as raw bytes; for text, give --in-format text")
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         if self._source.size is not None:

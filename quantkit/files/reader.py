@@ -14,6 +14,7 @@ from quantkit.encodings import ELEMENT_TYPES, as_integer, element_type
 from quantkit.errors import InvalidValueError, QuantkitError, QuantkitWarning, check_choice
 from quantkit.files.names import Shape, shape_from_name
 from quantkit.files.source import Source
+from quantkit.files.tokens import CodeError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -176,6 +177,5 @@ class Reader:
         except TypeError:
             raise self._source.error(f"it holds {chunk.dtype} elements, not {dtype}") from None
         except QuantkitError as error:
-            raise self._source.error(
-                f"counting from element {start}, {error}" if start else str(error)
-            ) from None
+            cause = f"counting from element {start}, {error}" if start else str(error)
+            raise self._source.error(CodeError(cause)) from None

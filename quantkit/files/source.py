@@ -1,7 +1,6 @@
 """Bytes on their way in, from a file, a pipe or a gzip stream, and their decoding as text."""
 
 import io
-import math
 import os
 import stat
 import sys
@@ -12,12 +11,13 @@ from typing import Any
 
 from quantkit.errors import FileFormatError
 from quantkit.files.names import FilePath, as_text, is_compressed
+from quantkit.files.tokens import CodeError
 
 _HEAD_BYTES = 1 << 16
 _MOST_SMALL_FILE = 1 << 26
 NPY_MAGIC = b"\x93NUMPY"
-_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le"]
-_NARROW_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "gb18030", "big5", "cp932"]
+# Unicode, and the code pages in which Windows most often saves. Each further one makes short lists less sure.
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-32 cp1252 cp1251 gb18030 big5 cp932 cp949"
 
 
 class Source(io.RawIOBase):
@@ -66,8 +66,9 @@ class Source(io.RawIOBase):
             return min(1, self._position / self.size)
         return self._file.tell() / self._file_size if self._file_size else None
 
-    def error(self, cause: str, line: int | None = None) -> FileFormatError:
-        return FileFormatError(f"{self.name}{'' if line is None else f', line {line}'}: {cause}")
+    def error(self, cause: str | Exception, line: int | None = None) -> FileFormatError:
+        kind = CodeError if isinstance(cause, CodeError) else FileFormatError
+        return kind(f"{self.name}{'' if line is None else f', line {line}'}: {cause}")
 
     def refuse_npy(self) -> None:
         if self.head.startswith(NPY_MAGIC):
@@ -89,36 +90,33 @@ def open_source(path: FilePath) -> Iterator[Source]:
         yield Source(path, stack)
 
 
-def _encoding_of(source: Source, data: bytes, way_out: str) -> str:
-    from charset_normalizer import from_bytes
-
-    # A list of short names looks like noise to the library, so only its ranking is used.
-    choices, most_noise = (_WIDE_ENCODINGS, 0.2) if b"\0" in data else (_NARROW_ENCODINGS, math.inf)
-    matches = from_bytes(data, cp_isolation=choices, threshold=most_noise)
-    if not matches:
-        raise source.error(f"this is not text; {way_out}")
-    return min(matches, key=lambda match: match.encoding != "utf_8").encoding
-
-
 def is_wide(source: Source) -> bool:
-    """Whether digits take several bytes here, as in UTF-16. In any other encoding they are ASCII."""
+    """Whether digits may take several bytes here, as in UTF-16. In any other encoding they are ASCII."""
     return b"\0" in source.head
 
 
 def text_stream(source: Source, newline: str | None) -> io.TextIOWrapper:
-    """A file of numbers as text."""
+    """A file of numbers as text. Only its ASCII matters, so telling UTF-8, -16 and -32 apart is enough."""
+    from json import detect_encoding
+
     source.refuse_npy()
-    way_out = "for raw elements, give --in-format raw"
-    encoding = _encoding_of(source, source.head, way_out) if is_wide(source) else "utf-8"
+    encoding = detect_encoding(source.head)
     return io.TextIOWrapper(io.BufferedReader(source), encoding, errors="replace", newline=newline)
 
 
+def _encoding_of(data: bytes) -> str | None:
+    from chardet import detect
+
+    return detect(data, max_bytes=len(data), include_encodings=_ENCODINGS.split())["encoding"]
+
+
 def read_text(path: FilePath) -> str:
-    """A small file that a user saved, such as labels, in any encoding. Every line end becomes "\\n"."""
+    """A small file of names that a user saved, such as labels. Every line end becomes "\\n"."""
     with open_source(path) as source:
         data = io.BufferedReader(source).read(_MOST_SMALL_FILE + 1)
-        if len(data) > _MOST_SMALL_FILE:
-            raise source.error(f"expected a text file of at most {_MOST_SMALL_FILE >> 20} MiB")
-        is_plain = data.isascii() and not is_wide(source)
-        encoding = "ascii" if is_plain else _encoding_of(source, data, "save it as UTF-8")
-    return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
+    if len(data) > _MOST_SMALL_FILE:
+        raise source.error(f"expected a text file of at most {_MOST_SMALL_FILE >> 20} MiB")
+    encoding = "ascii" if data.isascii() and not is_wide(source) else _encoding_of(data)
+    if encoding is None:
+        raise source.error("this is not text; save it as UTF-8")
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()

@@ -21,6 +21,10 @@ from quantkit.kernels import text_report as field
 
 _MOST_TITLE_LINES = 10_000
 _LINE = re.compile(rb"([^\r\n]*)(\r\n?|\n)?")
+_REFUSED_LINES = {
+    Line.INDEXED_HEADER: "the unnamed first column is an index; save with index=False, header=False",
+    Line.LABELLED: "the number in brackets is an index or a time, not a value; remove it from each line",
+}
 
 
 def _scan_some(syntax: Syntax, blocks: Lookahead) -> list[Scan]:
@@ -46,6 +50,8 @@ class TextReader(Reader):
             raise self._source.error(cause)
         if self._titles:
             self._note(f"skipped {skipped}")
+        if doubt := text_forms.find_numbering(sample, bool(self._titles)):
+            self._note(doubt)
         is_tsv = plain_name(self._source.path).lower().endswith(".tsv")
         self._tabs_separate = is_tsv or text_forms.is_tab_table(sample)
         self._long_numbers = text_forms.has_long_numbers(sample)
@@ -68,9 +74,8 @@ class TextReader(Reader):
                 if kind is Line.DATA or len(self._titles) == _MOST_TITLE_LINES:
                     self._blocks.put_back([block := block._replace(start=at)])
                     return block.sample(at)
-                if kind is Line.INDEXED_HEADER:
-                    cause = "the first column has no name, so it is an index; save with index=False"
-                    raise self._source.error(cause, self._first_line)
+                if kind in _REFUSED_LINES:
+                    raise self._source.error(_REFUSED_LINES[kind], self._first_line)
                 if kind is Line.TITLE:
                     self._titles.append(line)
                 in_title = (in_title or kind is Line.TITLE) and not match[2]
@@ -123,7 +128,7 @@ class TextReader(Reader):
         if not count:
             raise self._source.error("it is empty: it holds no numbers")
 
-    def _error_at(self, block: Block, first_line: int, at: int, cause: str) -> FileFormatError:
+    def _error_at(self, block: Block, first_line: int, at: int, cause: str | Exception) -> FileFormatError:
         return self._source.error(cause, first_line + block.lines_before(at))
 
     def _settle_commas(self, scan: Scan, line: int, count: int, blocks: Lookahead, syntax: Syntax) -> Commas:
@@ -142,7 +147,9 @@ class TextReader(Reader):
             shown = tokens.shown(text_forms.cell_at(scan.block.data, at))
             cause = f"{shown} may be one value or two; give --decimal comma or --decimal point"
             if commas:
-                cause = f"{shown} may have a thousands separator; save without them, or give --decimal comma"
+                if grouped := text_forms.find_thousands(sample):
+                    shown, at = tokens.shown(grouped), scan.block.data.find(grouped, scan.block.start)
+                cause = f"{shown} may have a thousands separator; save without them, or give --decimal"
             raise self._error_at(scan.block, line, at, cause)
         return commas
 

@@ -4,13 +4,18 @@ import re
 from enum import Enum
 
 _LINE = rb"[^\r\n]*"
-# What spreadsheets and old Windows C libraries write for a bad value. These are not comments.
-_BAD_VALUE = rb"#(?:N/A|DIV/0!|VALUE!|NUM!|REF!|NAME\?|NULL!)|(?<=1\.)#(?:INF|IND|[QS]NAN)"
+# What spreadsheets in any language, and old Windows C libraries, write for a bad value. Not comments.
+_BAD_VALUE = (
+    rb"#(?:[A-Z\x80-\xff][A-Z\d/\x80-\xff]*[!?]|[A-Z\x80-\xff]{1,2}/[A-Z\x80-\xff]{1,2}|NV)"
+    rb"(?= *(?:[-,;#\d\t\r\n]|\Z))|(?<=1\.)#(?:INF|IND|[QS]NAN)"
+)
 _PRINTED_SCALAR = r"\b(?:array|tensor|np\.\w+)\(([-+.\w]+)\)"
 _PRINTOUT = (
-    r"\b(?:array|tensor)(?=\()|\b(?:dtype|device|grad_fn|requires_grad)=[^\s,)]+,?"
-    r"|(?<=[nN][aA][nN])\(\w*\)"
+    r"\b(?:[aA]rray|tensor|tf\.Tensor)(?=\()|(?<=[nN][aA][nN])\(\w*\)"
+    r"|\b(?:(?:dtype|device|grad_fn|requires_grad)=[^\s,)]+|(?:shape|size)=\([\d, ]*\)),?"
 )
+# \udca0 is the no-break space of the one-byte encodings. One that groups thousands stays, and is refused.
+_WIDE_BLANK = r"(?:[^\S \t\r\n]|[\ufeff\u200b\udca0])(?!(?<=\d[\xa0\u2009\u202f\udca0])\d{3}(?!\d))"
 _VALUE_START = r"(?i)[+-]?(?:[.,]?\d|\.\.\.|…|(?:nan|inf|infinity|na|n/a|null|none|true|false)(?![\w-]))"
 _DECIMAL_COMMA = rb"[+-]?\d+,\d+(?:[eE][+-]?\d+)?"
 _THOUSANDS = rb"[+-]?[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:,\d{3})+\.\d+)"
@@ -18,8 +23,7 @@ _THOUSANDS = rb"[+-]?[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:,\d{3})+\.\d+)"
 
 def tidy(text: bytes) -> bytes:
     """The text with plain spaces and minus signs, and without the words round a printed array."""
-    # The last of these blanks is the no-break space of the one-byte encodings.
-    decoded = re.sub(r"[^\S\t\r\n]|[\ufeff\u200b\udca0]", " ", text.decode(errors="surrogateescape"))
+    decoded = re.sub(_WIDE_BLANK, " ", text.decode(errors="surrogateescape"))
     decoded = re.sub(_PRINTED_SCALAR, r"\1", decoded.replace("\N{MINUS SIGN}", "-"))
     return re.sub(_PRINTOUT, "", decoded).encode(errors="surrogateescape")
 
@@ -32,12 +36,24 @@ def find_bad_value(text: bytes) -> re.Match[bytes] | None:
     return None
 
 
+def find_spaced_thousands(text: bytearray, start: int, stop: int) -> tuple[int, bytes] | None:
+    """Where the first cell such as `1 234,5` is, and its text."""
+    if text.find(b" ", start, stop) < 0:  # much quicker than the pattern
+        return None
+    for space in re.compile(rb" (?<=\d )\d{3}(?!\d)[\d.,]*").finditer(text, start, stop):
+        line = re.split(rb"[\r\n]", text[max(start, space.start() - 256) : space.end()])[-1]
+        cell = re.split(rb"[;\t]", line)[-1].strip()
+        if b"#" not in line and re.fullmatch(rb"[-+]?[1-9]\d{0,2} [\d.,]+", cell):
+            return space.start(), bytes(cell)
+    return None
+
+
 def is_binary(text: bytes) -> bool:
     return bool(re.search(rb"[\0-\x08\x0e-\x19]", text))
 
 
 class Line(Enum):
-    BLANK, TITLE, INDEXED_HEADER, DATA = range(4)
+    BLANK, TITLE, INDEXED_HEADER, LABELLED, DATA = range(5)
 
 
 def classify(line: bytes) -> Line:
@@ -49,10 +65,34 @@ def classify(line: bytes) -> Line:
     text = tidy(line.partition(b"#")[0]).decode(errors="replace").replace("\ufffd", "x").strip()
     if not text.strip(",;\"' \t\x1a"):
         return Line.BLANK
+    if re.match(r"\[[\d .,]+\] +[-+]?\.?\d", text):
+        return Line.LABELLED
+    if re.match(r"[,;]0(?:[,;]1(?:[,;]\d+)*)?\Z", text):
+        return Line.INDEXED_HEADER
     start = text.lstrip(",;\"' \t[](){}")
     if not start or re.match(_VALUE_START, start) or re.match(r"\W*\d", start):
         return Line.DATA
     return Line.INDEXED_HEADER if re.match(r'(?:"")?[,;]', text) else Line.TITLE
+
+
+def find_numbering(sample: bytes, has_title: bool) -> str | None:
+    """What looks like a table's numbering of its rows or columns, and not like values."""
+    rows = [re.split(rb"[\s,;]+", row.strip()) for row in sample[:4096].split(b"\n", 9)[:9] if row.strip()]
+    if len(rows) < (2 if has_title else 3):
+        return None
+
+    def counts_up(cells: list[bytes], first: int) -> bool:
+        return cells == [b"%d" % number for number in range(first, first + len(cells))]
+
+    # Whole numbers that count up are common in test data, so only those that stand out are doubted.
+    has_points = all(b"." in row[-1] for row in rows[1:-1] or rows[1:])
+    if has_points and not has_title and len(rows[0]) == len(rows[1]) > 1 and counts_up(rows[0], 0):
+        return "the first row counts 0, 1, ... like a header, but is read as values; if it is one, remove it"
+    column = [row[0] for row in rows if len(row) > 1]
+    is_index = len(column) >= max(2, len(rows) - 1) and (counts_up(column, 0) or counts_up(column, 1))
+    if is_index and (has_points or (has_title and len(column) > 3)):
+        return "the first column counts up like an index, but is read as values; if it is one, remove it"
+    return None
 
 
 def is_tab_table(sample: bytes) -> bool:
@@ -89,11 +129,23 @@ def judge_commas(sample: bytes) -> Commas:
         may_be_thousands = all(re.fullmatch(rb"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", cell) for cell in quoted)
         return Commas.THOUSANDS if may_be_thousands else Commas.DECIMAL_IN_QUOTES
     others = [cell for cell in cells if not re.fullmatch(_DECIMAL_COMMA, cell.strip(b'" '))]
-    if others and has_columns and all(re.fullmatch(_THOUSANDS, cell) for cell in others):
+    has_lone_reals = re.search(rb"(?m)^-?\d+\.\d+\r?\n", sample)  # so commas make no columns
+    if others and (has_columns or has_lone_reals) and all(re.fullmatch(_THOUSANDS, cell) for cell in others):
         return Commas.THOUSANDS
     if others or b"[" in sample or separates_quoted_cells(sample):
         return Commas.SEPARATE
     return Commas.DECIMAL if has_columns else Commas.EITHER
+
+
+def is_grouped(token: bytes) -> bool:
+    """Whether a no-break space or an apostrophe groups the digits, as French and Swiss spreadsheets do."""
+    return bool(re.match(rb"[-+]?\d{1,3}(?:\xc2?\xa0|\xe2\x80[\x89\x99\xaf]|')\d{3}", token))
+
+
+def find_thousands(sample: bytes) -> bytes | None:
+    """The first number that has both marks."""
+    match = re.search(_THOUSANDS, sample)
+    return match[0] if match else None
 
 
 def separates_quoted_cells(sample: bytes) -> bool:

@@ -14,12 +14,15 @@ from quantkit.files.text_forms import Commas
 from quantkit.kernels import text_report as field
 from quantkit.kernels.cache import load_kernel
 
+_GROUPED = "may have a thousands separator; save without them"
+Fault = tuple[int, str | tokens.TokenError]  # the position and the cause
+
 
 class Scan(NamedTuple):
     block: Block
     values: np.ndarray
     report: list[int]
-    fault: tuple[int, str] | None  # the position and the cause
+    fault: Fault | None
 
 
 class Syntax(NamedTuple):
@@ -62,12 +65,17 @@ def _scan_as_it_is(syntax: Syntax, block: Block) -> Scan:
     if report[field.COMMA_AT] >= 0 and syntax.commas is Commas.DECIMAL:
         cause = "a number has a second decimal comma; if commas separate the values, give --decimal point"
         faults.append((report[field.COMMA_AT], cause))
-    return Scan(block, values, report, min(filter(None, faults), default=None))
+    has_cells = (syntax.tabs_separate or syntax.commas is Commas.DECIMAL) and (
+        b";" in block.data or b"\t" in block.data
+    )
+    if has_cells and (grouped := text_forms.find_spaced_thousands(block.data, block.start, block.stop)):
+        faults.append((grouped[0], f"{tokens.shown(grouped[1])} {_GROUPED}"))
+    return Scan(block, values, report, min(filter(None, faults), key=lambda fault: fault[0], default=None))
 
 
 def _settle(
     syntax: Syntax, block: Block, deferred: np.ndarray, values: np.ndarray, report: list[int]
-) -> tuple[int, str] | None:
+) -> Fault | None:
     """Convert the tokens that the scanner left, up to the first that is no number."""
     settled: list[float] = []
     for _, start, end in deferred.tolist():
@@ -80,7 +88,7 @@ def _settle(
             token = _plain_number(token, syntax.commas)
             settled.append(tokens.code(token, syntax.dtype) if values.dtype == INT64 else tokens.real(token))
         except tokens.TokenError as error:
-            return start, str(error)
+            return start, error
         report[field.NOT_INTEGERS] = report[field.NOT_INTEGERS] or not tokens.is_integer(token)
     with np.errstate(over="ignore"):
         values[deferred[:, 0]] = settled
@@ -98,8 +106,12 @@ def _plain_number(token: bytes, commas: Commas | None) -> bytes:
         raise tokens.TokenError(
             "'...' marks a shortened printout, so values are missing; save the whole array"
         )
+    if text_forms.is_grouped(token):
+        raise tokens.TokenError(f"{tokens.shown(token)} {_GROUPED}")
     if text_forms.is_binary(token):
-        raise tokens.TokenError("this is not text; for raw elements, give --in-format raw")
+        raise tokens.TokenError(
+            "these bytes are not text; remove them, or for raw elements give --in-format raw"
+        )
     if commas is Commas.DECIMAL and re.fullmatch(rb"[-+\d,]*\.[-+\d.,eE]+", token):
         raise tokens.TokenError(
             f"{tokens.shown(token)} has a point, among decimal commas; use one mark, or give --decimal point"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from quantkit.encodings import code_range
+from quantkit.errors import FileFormatError
 
 MAX_TOKEN = 4096
 
@@ -16,8 +17,12 @@ _NUMBER = (
 )
 
 
-class TokenError(ValueError):
+class TokenError(FileFormatError):
     """The cause, which a reader reports with the file and line."""
+
+
+class CodeError(TokenError):
+    """A number that the integer type cannot hold."""
 
 
 def shown(token: bytes) -> str:
@@ -74,7 +79,7 @@ def code(token: bytes, dtype: np.dtype[Any]) -> int:
     value, (low, high) = -value if nearest < 0 else value, code_range(dtype)
     if remainder or not low <= value <= high:
         rule = "codes are whole numbers" if remainder else f"{dtype} runs from {low} to {high}"
-        raise TokenError(f"{shown(token)} is not a code: {rule}; check the type that the file is read as")
+        raise CodeError(f"{shown(token)} is not a code: {rule}; check the type that the file is read as")
     return value
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import quantkit as qk
-from quantkit import files
+from quantkit.files import c_syntax
 
 ENCODINGS = {
     "int": qk.Affine("int32", 0.1, -3),
@@ -28,7 +28,7 @@ def test_written_arrays_compile_to_the_same_bytes(tmp_path, compiler, extension)
         read = qk.load(tmp_path / f"{name}.{extension}")
         assert (read.dtype, read.shape, read.tobytes()) == (codes.dtype, (2, 4), codes.tobytes())
         includes += f'#include "{name}.{extension}"\n'
-        writes += "fwrite({0}, sizeof {0}, 1, stdout);".format(files.c_identifier(name))
+        writes += "fwrite({0}, sizeof {0}, 1, stdout);".format(c_syntax.c_identifier(name))
         expected += codes.tobytes()
     checks = """const float scales[] = TENSOR_2ND_INPUT_SCALES; const int shape[HALF_RANK] = HALF_SHAPE;
         return !(INT_DATA_SCALE == 0.1f && 1-INT_DATA_ZERO_POINT == 4 && FIXED_FIXED_POINT == -2
@@ -108,7 +108,7 @@ def test_refusals(write, block_size, text, message):
 
 def test_users_text_stays_text():
     names = "conv/1:0", "2nd", "class", "uint8_t", "猫", ""
-    assert list(map(files.c_identifier, names)) == [
+    assert list(map(c_syntax.c_identifier, names)) == [
         "conv_1_0",
         "tensor_2nd",
         "class_data",
@@ -116,4 +116,4 @@ def test_users_text_stays_text():
         "tensor",
         "tensor",
     ]
-    assert files.c_comment("a*/\n/*??/é") == r"/* a* /\n/ *? ?/\xe9 */"
+    assert c_syntax.c_comment("a*/\n/*??/é") == r"/* a* /\n/ *? ?/\xe9 */"

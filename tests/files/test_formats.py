@@ -52,6 +52,16 @@ def test_raw_and_hex_bytes(tmp_path):
     assert (tmp_path / "a.mem").read_bytes() == b"0001\nfffe\n"
 
 
+def test_text_under_a_raw_name_is_pointed_out(write):
+    with pytest.warns(qk.QuantkitWarning, match="looks like text"):
+        assert qk.load(write("1\n2\n3\n", "a.dat"), "uint8").tolist() == [49, 10, 50, 10, 51, 10]
+
+
+def test_hex_words_of_a_narrower_type_are_pointed_out(write):
+    with pytest.warns(qk.QuantkitWarning, match="8 bits.*int16"):
+        assert qk.load(write("01\nff\n", "a.hex"), "int16").tolist() == [1, 255]
+
+
 def test_save_never_guesses_an_integer_width(tmp_path):
     with pytest.raises(TypeError, match="int64 is not"):
         qk.save(tmp_path / "a.bin", [1, 2])
@@ -167,6 +177,14 @@ def test_standard_input_and_output(format):
         ),
         *((name, ["背景", "自行车", "摩托车", "公共汽车"]) for name in ("utf-8", "gbk", "utf-16")),
         ("utf-8", ["µ", "°"]),
+        ("utf-8", ["\x1b[2J", "\a"]),
+        ("cp1252", ["café", "thé"]),
+        ("cp1252", ["Bär", "Käse", "Möwe"]),
+        ("cp1252", ["niño", "árbol"]),
+        ("cp1251", ["кот", "пёс"]),
+        ("gbk", ["猫", "狗"]),
+        ("cp932", ["ねこ", "いぬ"]),
+        ("cp949", ["고양이", "강아지"]),
     ],
 )
 def test_read_text(write, encoding, labels):

@@ -154,4 +154,4 @@ def test_plain_text_to_raw_imports_little(write, tmp_path):
     code = "qk.save(sys.argv[2], qk.load(sys.argv[1])); print(*sys.modules)"
     modules = python(code, path, tmp_path / "a.bin").communicate()[0].decode().split()
     assert (tmp_path / "a.bin").stat().st_size == 4 * 150_528
-    assert not {"numba", "charset_normalizer", "concurrent.futures", "ml_dtypes", "gzip"} & set(modules)
+    assert not {"numba", "chardet", "concurrent.futures", "ml_dtypes", "gzip"} & set(modules)

@@ -47,6 +47,9 @@ def test_input_case(cli, write, case):
         "(1.5, -2, 3, 0.25,)",
         "array([[ 1.5 , -2.  ],\n       [ 3.  ,  0.25]], dtype=float32)",
         "tensor([[1.5, -2.],\n  [3., 0.25]], device='cuda:0',\n  grad_fn=<AddBackward0>)",
+        "tf.Tensor(\n[[ 1.5 -2. ]\n [ 3.  0.25]], shape=(2, 2), dtype=float32)",
+        "Array([1.5, -2., 3., 0.25], dtype=float32)",
+        "#NOTE! unscaled\n#I/O values\n1.5 -2 3 0.25",
         "[np.float32(1.5), np.float32(-2.0), np.float32(3.0), np.float32(0.25)]",
         "\ufeff1.5\N{NO-BREAK SPACE}\N{MINUS SIGN}2\n\ufeff3\N{IDEOGRAPHIC SPACE}0.25",
         "1,5;-2\n3;2,5E-1\n",
@@ -108,6 +111,17 @@ def test_titles_are_skipped_with_a_note(write, title):
         ("1\t2\t3\n4\t\t6\n", "line 2: a cell is empty"),
         ('1\n""\n3\n', "line 2: a cell is empty"),
         (",a,b\n0,1.5,2.5\n", "line 1: .* index"),
+        (",0,1\n0,1.5,2.5\n", "line 1: .* index"),
+        ("[1] 1.5 2.5\n[3] 3.5\n", "line 1: .* index or a time"),
+        ("boot\n[  12.345678] 1.5\n", "line 2: .* index or a time"),
+        ("1 #N/A 3\n", "line 1: '#N/A'"),
+        *(
+            (f"1,5;2\n{error};3\n", f"line 2: '{re.escape(error)}'")
+            for error in ("#WERT!", "#NV", "#NOM?", "#¡DIV/0!", "#Н/Д", "#SPILL!")  # noqa: RUF001
+        ),
+        *((f"2,5;3\n1{mark}234,5;4\n", "line 2: .*thousands") for mark in " \xa0\u202f'."),
+        ("1\xa0234\n2\n", "line 1: .*thousands"),
+        ("1,034.50\n12.25\n", "line 1: '1,034.50' .*thousands"),
         ("1\n#N/A\n3\n", "line 2: '#N/A'"),
         ("#DIV/0!\n3\n", "line 1: '#DIV/0!'"),
         ("2\n-1.#IND00\n", "line 2: '#IND'"),
@@ -137,6 +151,33 @@ def test_refusals_name_the_line_and_cause(write, text, message):
 def test_a_row_that_may_lack_its_last_value_is_pointed_out(write):
     with pytest.warns(qk.QuantkitWarning, match="line 2 .* may lack"):
         assert qk.load(write("1,2,3\n4,5,\n7,8,9\n")).size == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt", "count"),
+    [
+        ("0,1\n1.5,2.5\n3.5,4.5\n", "first row", 6),
+        ("\ta\tb\n0\t1.5\t2.5\n1\t3.5\t4.5\n", "first column", 6),
+        ("index,code\n0,7\n1,9\n2,4\n3,1\n", "first column", 8),
+        ("1 0.5\n2 0.25\n3 0.75\n", "first column", 6),
+    ],
+)
+def test_numbered_rows_and_columns_are_pointed_out(write, text, doubt, count):
+    with pytest.warns(qk.QuantkitWarning) as caught:
+        assert qk.load(write(text)).size == count
+    assert doubt in str(caught[-1].message)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("0 1\n2 3\n4 5\n", [0, 1, 2, 3, 4, 5]),
+        ("[1 234;5 678]", [1, 234, 5, 678]),
+        ("1,234.5\n3,100.25\n", [1, 234.5, 3, 100.25]),
+    ],
+)
+def test_what_only_resembles_an_index_or_thousands(write, text, values):
+    assert qk.load(write(text)).tolist() == values
 
 
 @pytest.mark.parametrize(
