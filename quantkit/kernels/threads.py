@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from quantkit.encodings import as_integer
 from quantkit.errors import InvalidValueError
 
 if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -53,12 +54,19 @@ if hasattr(os, "register_at_fork"):
 
 def run_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`work` on every item at once, the first on the calling thread. Results keep their order."""
-    others = []
+    others: list[Future[Any]] = []
+    submitting = threading.Lock()
+
+    def on_the_pool(index: int) -> Result | None:
+        with submitting:
+            was_refused = index > len(others)  # yet queued, if the reason was that no thread could start
+        return None if was_refused else work(items[index])
+
     try:
-        # Once Python has begun to shut down the pool refuses work, and the calling thread does it.
-        with suppress(RuntimeError):
-            for item in items[1:]:
-                others.append(_pool().submit(work, item))
+        # The calling thread does what the pool refuses, as it does once Python has begun to shut down.
+        with submitting, suppress(RuntimeError):
+            for index in range(1, len(items)):
+                others.append(_pool().submit(on_the_pool, index))
         own = [work(item) for item in (*items[:1], *items[1 + len(others) :])]
     finally:
         for future in others:

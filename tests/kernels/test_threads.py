@@ -45,3 +45,16 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), works())
 
 def test_a_call_while_python_shuts_down():
     assert output_of("works()\natexit.register(lambda: print(works()))") == "True\n"
+
+
+def test_work_for_a_thread_that_could_not_start_is_not_done_again_later():
+    script = """
+import threading
+from unittest import mock
+out = np.empty(x.size, np.uint8)
+with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start new thread")):
+    print(qk.quantize(x, qk.Affine("uint8", 0.5, 3), out=out).min())
+out[:] = 0
+print(works(), out.max())
+"""
+    assert output_of(script) == "7\nTrue 0\n"
