@@ -24,7 +24,7 @@ def element_type(dtype: DTypeLike, choices: tuple[str, ...] = ELEMENT_TYPES) -> 
     """The native-order NumPy type for a name or type, which must be one of `choices`."""
     try:
         name = dtype if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name
-    except TypeError:
+    except (TypeError, ValueError):
         raise InvalidTypeError(f"{dtype!r} is not an element type, such as 'uint8'") from None
     check_choice("type", name, choices)
     if name == "bfloat16":

@@ -63,6 +63,7 @@ REFUSED = [
     *((ValueError, "zero point", lambda z=z: qk.Affine("uint8", 1, z)) for z in (-1, 256, 0.5, np.nan)),
     (TypeError, "scale", lambda: qk.Affine("uint8", "0.5")),
     (ValueError, "unknown type", lambda: qk.Affine("float16", 1)),
+    (TypeError, "not an element type", lambda: qk.Affine(("uint8", -1), 1)),
     (ValueError, "axis", lambda: qk.Affine("uint8", [1, 2])),
     (ValueError, "2 scales but 3", lambda: qk.Affine("uint8", [1, 2], [1, 2, 3], axis=0)),
     (ValueError, "position", lambda: qk.FixedPoint("int8", 31)),
