@@ -185,10 +185,10 @@ class Comparison:
                 f"{expected.at_limit} expected and {actual.at_limit} actual codes are at their type's limit"
             )
             facts.append(("saturation", text))
-        for side in (self._pair.expected, self._pair.actual):
-            if side.clipped:
-                text = f"{side.clipped} {side.name} values ({100 * side.clipped / side.size:.3g}%)"
-                span = f"{float(np.nanmin(side.given)):.4g} to {float(np.nanmax(side.given)):.4g}"
+        for tensor in (self._pair.expected, self._pair.actual):
+            if tensor.clipped:
+                text = f"{tensor.clipped} {tensor.name} values ({100 * tensor.clipped / tensor.size:.3g}%)"
+                span = f"{float(np.nanmin(tensor.given)):.4g} to {float(np.nanmax(tensor.given)):.4g}"
                 facts.append(("clipped", f"{text} lie beyond the encoding's range; it would need {span}"))
         return facts
 
@@ -222,7 +222,8 @@ class Comparison:
             findings.append(("cause", "none found: no known fault explains the difference"))
             if hint := self._hint():
                 findings.append(("  hint", hint))
-        if self._pair.affine and self.expected.clipped and not (self.actual.clipped or self.causes):
+        all_but_agree = self.passed or self.max_code_error == 1
+        if all_but_agree and self.expected.clipped and not (self.actual.clipped or self.causes):
             text = "the clipped values were compared as saturated codes, so their loss is not counted above"
             findings += [("note", text), ("  fix", "to keep them, calibrate this tensor on a wider range")]
         return findings
