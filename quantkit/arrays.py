@@ -21,6 +21,8 @@ def as_numbers(values: ArrayLike) -> np.ndarray:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidTypeError(f"cannot use this {type(values).__name__} as an array: {error}") from None
+    if array is not values and isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+        raise InvalidValueError("masked elements would count as values; pass .filled() or .compressed()")
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise InvalidTypeError(f"expected real numbers, not elements of type {array.dtype}")
     return array
@@ -60,5 +62,5 @@ def as_codes(q: ArrayLike, dtype: np.dtype[Any]) -> np.ndarray:
     if changed.any():
         expected = "" if is_float else ": codes are whole, from {} to {}".format(*code_range(dtype))
         index = int(changed.argmax())
-        raise InvalidValueError(f"{array.flat[index]} (at index {index}) is not a {dtype} value{expected}")
+        raise InvalidValueError(f"{array.flat[index]} (at index {index}) is not a value of {dtype}{expected}")
     return codes

@@ -76,6 +76,7 @@ REFUSED = [
     (TypeError, "encoding", lambda: qk.dequantize([1], None)),
     (TypeError, "real numbers", lambda: qk.quantize(["1"], UINT8)),
     (TypeError, "real numbers", lambda: qk.quantize([1j], UINT8)),
+    (ValueError, "masked", lambda: qk.calibrate(np.ma.masked_greater([1.0, 99.0], 9), "uint8")),
     (TypeError, "array", lambda: qk.quantize([[1], [1, 2]], UINT8)),
     (TypeError, "int8, but the encoding", lambda: qk.dequantize(np.zeros(2, np.int8), UINT8)),
     (ValueError, r"256 \(at index 1\)", lambda: qk.dequantize([1, 256], UINT8)),

@@ -78,7 +78,11 @@ class Loop:
         """`run` for one input, with the least Python. It is false or raises where `run` must take over."""
         fill, target, shape = self._fill_given, self._dtype, self._shape
         return lambda out, x: (
-            x.dtype is source and out.dtype is target and x.shape == shape == out.shape and not fill(out, x)
+            type(x) is np.ndarray
+            and x.dtype is source
+            and out.dtype is target
+            and x.shape == shape == out.shape
+            and not fill(out, x)
         )
 
     def run(self, out: np.ndarray | None, *inputs: np.ndarray) -> np.ndarray:

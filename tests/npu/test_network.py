@@ -72,7 +72,7 @@ def test_inputs_may_be_one_list_flat_or_without_the_batch_axis(network):
         ),
         ((REAL_A.ravel()[1:], REAL_B), {}, r"input 0: the values have shape \(23,\)"),
         ((REAL_A, "b"), {}, "input 1: expected real numbers"),
-        ((REAL_A, REAL_B), {"raw": True}, "input 0: .* is not a uint8 value"),
+        ((REAL_A, REAL_B), {"raw": True}, "input 0: .* is not a value of uint8"),
         ((np.zeros(24, np.int8),) * 2, {"raw": True}, "has type int8"),
     ],
 )
