@@ -235,11 +235,15 @@ class Comparison:
             return "if the tensor is quantized, give its encoding to compare in codes and test more causes"
         if self.max_code_error == 1 and not (self._pair.affine and self.expected.holds == "values"):
             return "to test rounding, give expected as real values with the encoding"
+        if self.max_code_error and self.max_code_error > 1:
+            return "if these are a network's outputs, compare its inputs too, and then its layers"
         return None
 
     def _evidence(self, cause: Cause) -> str:
         sample = f" in a sample of {cause.examined}" if cause.examined < self.count else ""
         left = f"{cause.remaining}, of up to {self._amount(cause.remaining_error)}"
+        if new := cause.remaining - (cause.differing - cause.explained):
+            left += f" ({new} of them where the sides agreed)"
         return (
             f"applying it explains {cause.explained} of {cause.differing} differences{sample}, "
             f"and leaves {left if cause.remaining else 'none'}"

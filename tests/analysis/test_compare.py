@@ -75,6 +75,11 @@ def test_a_range_that_is_too_narrow_is_pointed_out_though_the_codes_agree():
     assert "it would need -1 to 9" in str(report) and "wider range" in str(report)
 
 
+def test_unexplained_codes_point_to_the_inputs():
+    expected, actual = np.random.default_rng(0).integers(0, 256, (2, 1000), np.uint8)
+    assert "compare its inputs too" in str(qk.compare(expected, actual, UINT8))
+
+
 def test_hints_when_real_values_have_no_cause():
     x = np.random.default_rng(0).normal(size=100).astype(np.float32)
     assert "six decimals" in str(qk.compare(x, x.round(6)))

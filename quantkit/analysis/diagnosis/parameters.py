@@ -93,7 +93,8 @@ def _describe_line(case: Case, ratio: float, shift: float) -> _Description:
     elif isinstance(encoding, FixedPoint) and abs(position - round(position)) < 0.02:
         fitted["position"] = round(position)
         flags = f"--fixed-point {round(position)}"
-    return detail, f"use one scale on both sides; actual's codes need {flags}", fitted
+    fix = f"use one scale on both sides, and for an image one mean and std; actual's codes need {flags}"
+    return detail, fix, fitted
 
 
 def _ends(case: Case, side: Side) -> tuple[float, float]:
