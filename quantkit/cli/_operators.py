@@ -24,6 +24,7 @@ from quantkit.cli._plan_report import PlanReport
 from quantkit.encodings import Encoding
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import atomic_output, format_of
+from quantkit.files.c_syntax import name_of_file
 from quantkit.files.names import Shape
 from quantkit.ops.arithmetic import ACTIVATIONS, OPERATOR_RUNTIMES
 from quantkit.ops.plans import OPERAND_TYPES
@@ -82,7 +83,7 @@ def examples(operator: str) -> tuple[str, ...]:
         f"quantkit {operator} a.bin b.bin --dtype int8 {scales} --zero-point -10 -o out.bin",
         f"quantkit {operator} map.npy bias.npy {scales} --activation relu6 -o out.npy",
         f"quantkit {operator} --dtype int8 {scales} --a-zero-point -3 --b-zero-point 5",
-        f"quantkit {operator} --dtype int8 {scales} -o {operator}_parameters.h",
+        f"quantkit {operator} --dtype int8 {scales} -o {operator}.h",
     )
 
 
@@ -177,7 +178,7 @@ def _write_report(report: PlanReport, writing: OutputOptions, *, json: bool, hea
         refuse_unused("and --json contradict each other; give one", header=header)
     format = format_of(writing.path)
     if header or (not json and format is not None and format.name == "c"):
-        lines = report.c_header(writing.name)
+        lines = report.c_header(writing.name or name_of_file(writing.path))
     else:
         refuse_unused("is for a C header, so it needs --header", name=writing.name)
         if format is not None and format.name not in ("text", "c"):

@@ -44,8 +44,8 @@ class PlanReport:
             lines += table_lines(None, _labelled(list(self.context._asdict().items())))
         return lines
 
-    def c_header(self, name: str | None) -> list[str]:
-        prefix = c_identifier(self.operator if name is None else name).upper()
+    def c_header(self, name: str) -> list[str]:
+        prefix = c_identifier(name or self.operator).upper()
         scales = self._scales().items()
         macros = {f"{tensor}_scale": f"{scale!s}f" for tensor, scale in scales}
         macros |= {
@@ -57,10 +57,11 @@ class PlanReport:
             None, [(f"#define {prefix}_{name.upper()}", text) for name, text in macros.items()]
         )
         if self.context:
-            lines += ["", c_comment("An initializer for the Xtensa context, in the DSP's order.")]
+            usage = f"const int32_t context[] = {prefix}_XTENSA_CONTEXT;"
+            lines += ["", c_comment(f"The Xtensa context, in the DSP's order: {usage}")]
             lines.append(f"#define {prefix}_XTENSA_CONTEXT {{ \\")
             for field, value in self.context._asdict().items():
-                text = f"{{{', '.join(map(str, value))}}}" if isinstance(value, tuple) else value
+                text = ", ".join(map(str, value)) if isinstance(value, tuple) else value
                 lines.append(f"    {text}, {c_comment(field)} \\")
             lines.append("}")
         return [*lines, "", "#endif"]

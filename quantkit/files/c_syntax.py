@@ -2,6 +2,8 @@
 
 import re
 
+from quantkit.files.names import FilePath, is_stream, plain_name
+
 _KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
 const const_cast consteval constexpr constinit continue decltype default delete do double dynamic_cast else
 enum explicit export extern false float for friend goto if inline int linux long main mutable namespace new
@@ -21,6 +23,11 @@ def c_identifier(text: str) -> str:
     if not name[:1].isalpha():
         return f"tensor_{name}".rstrip("_")
     return f"{name}_data" if name in f"{_KEYWORDS} {_MATH}".split() or name.endswith("_t") else name
+
+
+def name_of_file(path: FilePath) -> str:
+    """What C code in this file is called unless it is given a name: the file's stem, or "" for a stream."""
+    return "" if is_stream(path) else plain_name(path).rsplit(".", 1)[0]
 
 
 def c_comment(text: str) -> str:

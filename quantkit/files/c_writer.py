@@ -9,7 +9,7 @@ import numpy as np
 from quantkit.arrays import FLOAT32
 from quantkit.encodings import Affine, Encoding, FixedPoint
 from quantkit.errors import InvalidValueError
-from quantkit.files.c_syntax import c_identifier
+from quantkit.files.c_syntax import c_identifier, name_of_file
 from quantkit.files.names import is_stream, plain_name
 from quantkit.files.text_writer import print_numbers
 from quantkit.files.writer import Writer
@@ -58,8 +58,7 @@ class CWriter(Writer):
         path, dtype = self._options.path, self._dtype
         if not (size := math.prod(self.shape)):
             raise InvalidValueError(f"{path}: a C array cannot be empty")
-        file_name = "" if is_stream(path) else plain_name(path)
-        name = c_identifier(self._options.name or file_name.rpartition(".")[0])
+        name = c_identifier(self._options.name or name_of_file(path))
         prefix = name.upper()
         macros = {
             "DTYPE": f'"{dtype.name}"',
@@ -69,7 +68,7 @@ class CWriter(Writer):
         }
         macros |= _parameters(self._options.encoding)
         # A source file's array is for others to link to; a header's is private to each that includes it.
-        extension = file_name.rpartition(".")[2].lower()
+        extension = "" if is_stream(path) else plain_name(path).rpartition(".")[2].lower()
         storage = {"c": "const", "cc": "extern const", "cpp": "extern const"}.get(extension, "static const")
         self._is_header = storage == "static const"
         element = "float" if dtype == FLOAT32 else "uint16_t" if _is_half(dtype) else f"{dtype}_t"

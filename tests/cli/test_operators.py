@@ -85,14 +85,19 @@ def test_parameters_as_json(shell):
 @pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 def test_headers_compile_whatever_the_name(shell):
     shell.run(f"add {WORKED} --shape 2,3,4 --name '2nd */ add\n#error' -o add.h")
+    shell.run(f"add {WORKED} -o add2.h")
+    shell.run(f"add {HALVES} -o add3.h")
     Path("mul.h").write_text(shell.run("mul --a-scale 1e-5 --b-scale 1 --scale 1e-5 --header").out)
     Path("main.c").write_text("""
+        #include <stdint.h>
         #include "add.h"
+        #include "add2.h"
+        #include "add3.h"
         #include "mul.h"
-        struct { int a[4], b[4], out[4], za, zb, zo, ma, mb, mo, ea, eb, eo, low, high; } context =
-            TENSOR_2ND_ADD_ERROR_XTENSA_CONTEXT;
+        const int32_t context[] = TENSOR_2ND_ADD_ERROR_XTENSA_CONTEXT;
         int main(void) {
-            return !(context.a[0] == 4 && context.za == -3 && context.eo == -19 && context.high == 127
+            return !(context[0] == 4 && context[12] == -3 && context[20] == -19 && context[22] == 127
+                && sizeof context == 23 * 4 && ADD2_B_SCALE == 0.25f && ADD3_B_SCALE == 0.5f
                 && -TENSOR_2ND_ADD_ERROR_B_OFFSET == 5 && MUL_A_SCALE == 1e-5f && MUL_OUT_SHIFT == 1);
         }
     """)
