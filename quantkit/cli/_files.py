@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import Reader, Writer, open_reader, open_writer
 from quantkit.files.conversion import REALS, Conversion
 from quantkit.files.formats import FORMATS, find_format
+from quantkit.files.source import SizeError
 from quantkit.files.writer import FLOAT_FORMATS
 
 _WRITABLE = [name for name, format in FORMATS.items() if format.writer_class]
@@ -43,6 +44,15 @@ class InputOptions:
     def open(self, path: str, shape: Sequence[int] | None) -> AbstractContextManager[Reader]:
         return open_reader(path, shape=shape, format=self.in_format, decimal=self.decimal)
 
+    @contextmanager
+    def open_tensor(self, path: str, tensor: Described) -> Iterator[Reader]:
+        """`open` in the tensor's shape. A file of another size is told which of the model's tensors fit."""
+        try:
+            with self.open(path, tensor.shape) as reader:
+                yield reader
+        except SizeError as error:
+            raise InvalidValueError(f"{error}{tensor.tensor_hint(error.count, error.size)}") from None
+
 
 @dataclass(frozen=True)
 class ImageInputOptions(InputOptions):
@@ -50,14 +60,22 @@ class ImageInputOptions(InputOptions):
 
     mean: Annotated[
         str | None,
-        _file_option("--mean", "M", help="An image becomes (pixel - M) / D. One, or one a channel."),
+        _file_option(
+            "--mean", "M", help="An image becomes (pixel - M) / D, with pixels from 0 to 255. One, or R,G,B."
+        ),
     ] = None
     std: Annotated[str | None, _file_option("--std", "D", help="See --mean.")] = None
+    bgr: Annotated[
+        bool,
+        _file_option("--bgr", help="Read an image as B,G,R, which is then --mean's and --std's order too."),
+    ] = False
 
     def open(self, path: str, shape: Sequence[int] | None) -> AbstractContextManager[Reader]:
         mean = None if self.mean is None else parse_numbers("--mean", self.mean)
         std = None if self.std is None else parse_numbers("--std", self.std)
-        return open_reader(path, shape=shape, format=self.in_format, decimal=self.decimal, mean=mean, std=std)
+        return open_reader(
+            path, shape=shape, format=self.in_format, decimal=self.decimal, mean=mean, std=std, bgr=self.bgr
+        )
 
 
 @dataclass(frozen=True)

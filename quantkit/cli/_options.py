@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import numpy as np
 import typer
 
-from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Affine, Encoding, FixedPoint, Plain
+from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Affine, Encoding, FixedPoint, Plain, element_type
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.runtimes import ROUNDINGS, RUNTIMES
 
 if TYPE_CHECKING:
-    from quantkit.models import TensorInfo
+    from quantkit.models import Model, TensorInfo
 
 DEFAULT_RUNTIME = "vnn"
 _MAX_RANK = 32
@@ -185,6 +185,20 @@ class Described(NamedTuple):
     model_tensor: "TensorInfo | None"
     #: Whether `dtype` was on the command line, rather than only in the model.
     dtype_was_typed: bool = False
+    #: The model's other inputs and outputs by their --tensor, if neither that nor --shape was given.
+    alternatives: "tuple[tuple[str, TensorInfo], ...]" = ()
+
+    def tensor_hint(self, count: float, size: int | None = None) -> str:
+        """A line that names the alternatives that have `count` elements, or as raw codes `size` bytes."""
+        fitting = []
+        for selector, tensor in self.alternatives:
+            if size is not None and self.model_tensor is not None:
+                fits = size == tensor.size * element_type(tensor.dtype).itemsize
+            else:
+                fits = count == tensor.size
+            if fits:
+                fitting.append(f"--tensor {selector}")
+        return f"\nIt fits {' or '.join(fitting)}." if fitting else ""
 
     def with_type(self, dtype: str | None) -> "Described":
         """The same, once `dtype` from the command line is known to suit the other options."""
@@ -268,13 +282,29 @@ class EncodingOptions:
 
         if parameters.given:
             raise InvalidValueError(f"--like supplies the parameters, so leave out {parameters.given[0]}")
-        tensor = _model_tensor(self.like, f"{side}:0" if self.tensor is None else self.tensor)
-        if shape is None and tensor.shape is not None and min(tensor.shape, default=0) >= 0:
+        model, tensor = _model_tensor(self.like, f"{side}:0" if self.tensor is None else self.tensor)
+        others = _others(model, tensor) if self.tensor is None and shape is None else ()
+        if shape is None and _has_fixed_shape(tensor):
             shape = tensor.shape
-        return Described(tensor.dtype, shape, runtime, parameters, tensor).with_type(dtype)
+        return Described(tensor.dtype, shape, runtime, parameters, tensor, alternatives=others).with_type(
+            dtype
+        )
 
 
-def _model_tensor(path: str, selector: str) -> "TensorInfo":
+def _has_fixed_shape(tensor: "TensorInfo") -> bool:
+    return tensor.shape is not None and min(tensor.shape, default=0) >= 0
+
+
+def _others(model: "Model", chosen: "TensorInfo") -> "tuple[tuple[str, TensorInfo], ...]":
+    return tuple(
+        (f"{side}:{index}", tensor)
+        for side, tensors in (("input", model.inputs), ("output", model.outputs))
+        for index, tensor in enumerate(tensors)
+        if tensor is not chosen and tensor.dtype in ELEMENT_TYPES and _has_fixed_shape(tensor)
+    )
+
+
+def _model_tensor(path: str, selector: str) -> "tuple[Model, TensorInfo]":
     from quantkit.models import read_model
 
     model = read_model(path)
@@ -283,4 +313,4 @@ def _model_tensor(path: str, selector: str) -> "TensorInfo":
         _ = tensor.encoding
     except InvalidValueError as error:
         raise InvalidValueError(f"{path}: {error}") from None
-    return tensor
+    return model, tensor

@@ -10,6 +10,7 @@ from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Encoding, Plain
 from quantkit.errors import InvalidValueError
 from quantkit.files import Reader
 from quantkit.files.conversion import is_plain_integer
+from quantkit.files.image import ImageReader
 
 
 def _source_option(flag: str, metavar: str, help: str) -> Any:
@@ -27,7 +28,7 @@ class SourceOptions:
         ),
     ] = None
     from_scale: Annotated[
-        str | None, _source_option("--from-scale", "S", "The input's scale, when both types are integers.")
+        str | None, _source_option("--from-scale", "S", "The input's scale, if it holds codes.")
     ] = None
     from_zero_point: Annotated[str | None, _source_option("--from-zero-point", "Z", "Its zero point.")] = None
     from_axis: Annotated[int | None, _source_option("--from-axis", "A", "Its channel axis.")] = None
@@ -72,10 +73,18 @@ def describe_sides(
     )
 
 
-def source_encoding(
-    reader: Reader, described: Described, target: Encoding, *, is_calibrated: bool
-) -> Encoding:
+def source_encoding(reader: Reader, sides: Sides, target: Encoding, *, is_calibrated: bool) -> Encoding:
     """The encoding to read a file in. Integers with no parameters of their own take a decision."""
+    described = sides.source
+    only_model_speaks = (
+        sides.target.model_tensor is not None and described.dtype is None and not described.has_parameters
+    )
+    if (
+        only_model_speaks
+        and isinstance(reader, ImageReader)
+        and reader.pixels_are_codes(target.dtype.name, is_quantized=sides.target.has_parameters)
+    ):
+        return target
     source = stored_encoding(reader, described, type_flag="--from")
     declared = described.dtype or (None if reader.dtype is None else reader.dtype.name)
     if is_plain_integer(target) or not is_plain_integer(source) or reader.holds_codes is False:

@@ -18,6 +18,7 @@ from quantkit.cli._files import (
     stored_encoding,
 )
 from quantkit.cli._folder import output_folder, outputs_in
+from quantkit.cli._images import check_image_layout, saturation_hint
 from quantkit.cli._options import (
     TYPE_NAMES,
     Described,
@@ -33,6 +34,7 @@ from quantkit.cli._sides import SourceOptions, describe_sides, source_encoding
 from quantkit.encodings import Encoding, code_range
 from quantkit.errors import InvalidValueError
 from quantkit.files.conversion import REALS, Conversion, is_plain_integer
+from quantkit.files.image import ImageReader
 from quantkit.files.names import is_stream
 
 EXAMPLES = (
@@ -89,6 +91,9 @@ def command(
         refuse_unused("is for converting between two sets of parameters", rounding=rounding)
     rounding = rounding_for(runtime, rounding)
 
+    if layout is not None and encoding.shape is None:
+        check_image_layout(files, reading.in_format, layout, sides)
+
     folder = output_folder(writing, len(files))
     outputs = [writing] if folder is None else outputs_in(folder, files, writing)
     style = float_style(float_format, "exact", outputs[0].format_for(target), target)
@@ -101,11 +106,11 @@ def command(
 
     with progress(f"{len(files)} files", len(files)) as advance:
         for file, output in zip(files, outputs, strict=True):
-            with reading.open(file, sides.source.shape) as reader:
-                stored = source_encoding(reader, sides.source, target, is_calibrated=calibrate is not None)
+            with reading.open_tensor(file, sides.source) as reader:
+                stored = source_encoding(reader, sides, target, is_calibrated=calibrate is not None)
                 conversion = Conversion(reader, stored, target, runtime, rounding, permutation, cast)
                 output.stream(conversion, style)
-            _report_losses(conversion)
+            _report_losses(conversion, sides.target)
             if len(files) > 1:
                 advance(1)
 
@@ -144,7 +149,7 @@ def _calibrated(
     return chosen
 
 
-def _report_losses(conversion: Conversion) -> None:
+def _report_losses(conversion: Conversion, described: Described) -> None:
     target, losses = conversion.target, []
     if conversion.saturated:
         loss = f"{conversion.saturated} of {conversion.count} values saturated"
@@ -153,12 +158,12 @@ def _report_losses(conversion: Conversion) -> None:
                 (code - np.array(affine.zero_point)) * affine.scale for code in code_range(target.dtype)
             )
             loss += f" (the range is {low:.7g} to {high:.7g})"
+            if conversion.saturated * 10 > conversion.count and isinstance(conversion.reader, ImageReader):
+                loss += f"; {saturation_hint(conversion.reader, affine, described.parameters)}"
         losses.append(loss)
     if conversion.nan:
         losses.append(
             f"{conversion.nan} of {conversion.count} values {'was' if conversion.nan == 1 else 'were'} NaN"
         )
-    if conversion.saturated * 10 > conversion.count and conversion.reader.format == "image":
-        losses.append("pixels are 0 to 255 until --mean and --std bring them into range")
     if losses:
         warn(f"{conversion.reader.name}: {'; '.join(losses)}")

@@ -67,7 +67,7 @@ def command(
     refuse_overwriting([file, labels, encoding.like], [writing.path])
     names = None if labels is None else read_labels(labels)
 
-    with reading.open(file, tensor.shape) as reader:
+    with reading.open_tensor(file, tensor) as reader:
         stored = stored_encoding(reader, tensor)
         shown = _codes_of(stored, reader.name, ranking=top is not None) if raw else REALS
         if is_plain_integer(stored) and not raw and tensor.model_tensor is None:

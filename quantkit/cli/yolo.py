@@ -76,7 +76,7 @@ def command(
     tensor = replace(encoding, axis=axis if is_per_channel else None).resolve(dtype, side="output")
     refuse_overwriting([file, encoding.like], [writing.path])
 
-    with reading.open(file, tensor.shape) as reader:
+    with reading.open_tensor(file, tensor) as reader:
         stored = stored_encoding(reader, tensor)
         if is_plain_integer(stored):
             raise InvalidValueError(

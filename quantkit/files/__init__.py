@@ -14,6 +14,7 @@ What deserves a note, such as a skipped title, is a `QuantkitWarning`.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ import numpy as np
 
 from quantkit.arrays import as_codes, as_numbers
 from quantkit.encodings import Encoding, check_encoding
+from quantkit.errors import InvalidValueError
 from quantkit.files.formats import find_format
 from quantkit.files.formats import format_of as format_of
 from quantkit.files.names import FilePath
@@ -48,10 +50,11 @@ def open_reader(
     decimal: str | None = None,
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
+    bgr: bool = False,
 ) -> Iterator[Reader]:
     """A `Reader`, which tells what the file says of itself before any type is chosen. See `load`."""
     chosen = find_format(path, format, writing=False)
-    options = ReadOptions.checked(shape, decimal, mean, std)
+    options = ReadOptions.checked(shape, decimal, mean, std, bgr)
     with open_source(path) as source:
         yield chosen.reader()(source, chosen.name, options)
 
@@ -75,6 +78,17 @@ def open_writer(
         yield writer
 
 
+@contextmanager
+def _naming_keywords() -> Iterator[None]:
+    """Errors name the commands' flags. For a caller in Python, `--in-format raw` becomes `format="raw"`."""
+    try:
+        yield
+    except InvalidValueError as error:
+        message = re.sub(r" --(?:in-|out-)?(format|decimal) ([a-z|]+)", r' \1="\2"', str(error))
+        error.args = (re.sub(r"(?<!\S)--(decimal|mean|std|bgr)\b", r"\1", message),)
+        raise
+
+
 def load(
     path: FilePath,
     dtype: DTypeLike | None = None,
@@ -84,6 +98,7 @@ def load(
     decimal: str | None = None,
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
+    bgr: bool = False,
 ) -> np.ndarray:
     """The tensor in a file. Nothing is scaled: codes stay codes.
 
@@ -96,8 +111,12 @@ def load(
         format: "text", "qtensor", "raw", "npy", "c", "hex" or "image", whatever the extension.
         decimal: "point" or "comma", for text in which a comma could be either.
         mean, std: An image becomes `(pixel - mean) / std`. One number, or one a channel.
+        bgr: Give an image's channels as blue, green, red. `mean` and `std` are then in that order too.
     """
-    with open_reader(path, shape=shape, format=format, decimal=decimal, mean=mean, std=std) as reader:
+    with (
+        _naming_keywords(),
+        open_reader(path, shape=shape, format=format, decimal=decimal, mean=mean, std=std, bgr=bgr) as reader,
+    ):
         return reader.read(dtype)
 
 
@@ -125,13 +144,16 @@ def save(
     if encoding is not None:
         check_encoding(encoding)
         array = as_codes(array, encoding.dtype)
-    with open_writer(
-        path,
-        array.dtype,
-        shape=array.shape,
-        format=format,
-        float_format=float_format,
-        encoding=encoding,
-        name=name,
-    ) as writer:
+    with (
+        _naming_keywords(),
+        open_writer(
+            path,
+            array.dtype,
+            shape=array.shape,
+            format=format,
+            float_format=float_format,
+            encoding=encoding,
+            name=name,
+        ) as writer,
+    ):
         writer.write(array)

@@ -1,16 +1,17 @@
-"""A picture as a network's input: upright, RGB or grey, resized, and `(pixel - mean) / std`."""
+"""A picture as a network's input: upright, RGB, BGR or grey, resized, and `(pixel - mean) / std`."""
 
 from __future__ import annotations
 
 import io
 import math
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from quantkit.arrays import FLOAT32, as_reals
-from quantkit.errors import InvalidValueError, import_extra
+from quantkit.errors import InvalidValueError, QuantkitWarning, import_extra
 from quantkit.files.names import Shape
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
 
@@ -28,7 +29,7 @@ class _Geometry(NamedTuple):
     channels_first: bool = False
 
 
-def _geometry(shape: Shape) -> _Geometry:
+def geometry(shape: Shape) -> _Geometry:
     if math.prod(shape) > MAX_ELEMENTS:
         raise InvalidValueError(
             f"shape {shape} is too large for an image: the limit is {MAX_ELEMENTS} elements"
@@ -52,19 +53,41 @@ def _per_channel(what: str, given: ArrayLike | None, default: float, channels: i
 
 
 class ImageReader(Reader):
-    takes_mean_and_std = True
+    """`value_range` is what pixels of 0 and 255 become. `is_scaled` says that a mean or std was given."""
+
+    _is_image = True
 
     def _open(self) -> None:
-        wanted = None if self.shape is None else _geometry(self.shape)
+        wanted = None if self.shape is None else geometry(self.shape)
         pixels = self._pixels(wanted)
         channels = pixels.shape[2]
+        if self._options.bgr and channels > 1:
+            pixels = pixels[..., [2, 1, 0, 3][:channels]]
         mean = _per_channel("mean", self._options.mean, 0, channels)
         std = _per_channel("std", self._options.std, 1, channels)
         if not std.all():
             raise InvalidValueError("--std must not be 0")
+        if ((mean >= 0) & (mean <= 1) & (std > 0) & (std < 1)).all():
+            means, stds = (",".join(f"{255 * value:.6g}" for value in each) for each in (mean, std))
+            warnings.warn(  # with no file's name, so that it is shown once
+                "the mean and std look meant for pixels from 0 to 1, but pixels are 0 to 255; "
+                f"if so, give mean {means} and std {stds}",
+                QuantkitWarning,
+                stacklevel=1,
+            )
+        self.is_scaled = self._options.mean is not None or self._options.std is not None
+        ends = (np.array([[0], [255]]) - mean) / std
+        self.value_range = float(ends.min()), float(ends.max())
         values = (pixels.astype(FLOAT32) - mean) / std
         self._values = (values.transpose(2, 0, 1) if wanted and wanted.channels_first else values).ravel()
         self._declare(FLOAT32, None if wanted else pixels.shape)
+
+    def pixels_are_codes(self, dtype: str, *, is_quantized: bool) -> bool:
+        """Whether a model's tensor of this kind takes the pixels as they are. If so, a warning says it."""
+        are_codes = is_quantized and dtype == "uint8" and not self.is_scaled
+        if are_codes:
+            self._note("with no mean or std, its pixels are taken as the tensor's codes")
+        return are_codes
 
     def _pixels(self, wanted: _Geometry | None) -> np.ndarray:
         """Rows, columns and channels."""

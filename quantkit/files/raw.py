@@ -11,6 +11,8 @@ from quantkit.files.reader import CHUNK_ELEMENTS, Reader
 from quantkit.files.source import Source
 from quantkit.files.writer import Writer
 
+_ELEMENTS_BY_WIDTH: dict[float, str] = {1: "8-bit", 2: "16-bit", 4: "float32 or other 32-bit", 8: "64-bit"}
+
 
 def read_elements(source: Source, dtype: np.dtype[Any]) -> Generator[np.ndarray, None, int]:
     """Every whole element that is left. Returns the number of bytes that there were."""
@@ -29,7 +31,10 @@ def read_elements(source: Source, dtype: np.dtype[Any]) -> Generator[np.ndarray,
 
 def check_byte_count(source: Source, size: int, dtype: np.dtype[Any], shape: Shape | None) -> None:
     if shape is not None and size != (needed := math.prod(shape) * dtype.itemsize):
-        raise source.error(f"it has {size} bytes, but shape {shape} of {dtype} needs {needed}; check both")
+        held = _ELEMENTS_BY_WIDTH.get(size / math.prod(shape)) if needed else None
+        way_out = f"it may hold {held} elements" if held else "check both"
+        cause = f"it has {size} bytes, but shape {shape} of {dtype} needs {needed}; {way_out}"
+        raise source.size_error(cause, size / dtype.itemsize, size)
     if spare := size % dtype.itemsize:
         raise source.error(
             f"it has {size} bytes, but {dtype} takes {dtype.itemsize} an element, so {size - spare} or "

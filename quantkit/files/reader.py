@@ -44,14 +44,20 @@ class ReadOptions(NamedTuple):
     decimal: str | None
     mean: ArrayLike | None
     std: ArrayLike | None
+    bgr: bool
 
     @classmethod
     def checked(
-        cls, shape: Sequence[int] | None, decimal: str | None, mean: ArrayLike | None, std: ArrayLike | None
+        cls,
+        shape: Sequence[int] | None,
+        decimal: str | None,
+        mean: ArrayLike | None,
+        std: ArrayLike | None,
+        bgr: bool,
     ) -> ReadOptions:
         if decimal is not None:
             check_choice("decimal mark", decimal, DECIMAL_MARKS)
-        return cls(checked_shape(shape), decimal, mean, std)
+        return cls(checked_shape(shape), decimal, mean, std, bgr)
 
 
 class Reader:
@@ -71,13 +77,15 @@ class Reader:
     dtype: np.dtype[Any] | None = None
     holds_codes: bool | None = None
     needs_type = False
-    takes_mean_and_std = False
+    _is_image = False
 
     def __init__(self, source: Source, format: str, options: ReadOptions) -> None:
         self.name, self.format, self.shape = source.name, format, options.shape
         self._source, self._options = source, options
-        if not self.takes_mean_and_std and (options.mean is not None or options.std is not None):
+        if not self._is_image and (options.mean is not None or options.std is not None):
             raise InvalidValueError(f"{self.name} is not an image, so --mean and --std do not apply")
+        if not self._is_image and options.bgr:
+            raise InvalidValueError(f"{self.name} is not an image, so --bgr does not apply")
         self._open()
 
     def _open(self) -> None:
@@ -110,7 +118,9 @@ class Reader:
 
     def _check_count(self, count: int) -> None:
         if self.shape is not None and count != (needed := math.prod(self.shape)):
-            raise self._source.error(f"it holds {count} values, but shape {self.shape} needs {needed}")
+            raise self._source.size_error(
+                f"it holds {count} values, but shape {self.shape} needs {needed}", count
+            )
 
     def written_as_integers(self) -> bool:
         """Whether this is text in which no number has a point or an exponent. Ask before reading."""
@@ -147,7 +157,7 @@ class Reader:
     def _chosen_type(self, dtype: DTypeLike | None) -> np.dtype[Any]:
         if dtype is None and self.needs_type:
             raise self._source.error(
-                f"a {self.format} file does not say its element type; give it (--dtype, or --from to convert)"
+                f'a {self.format} file does not say its element type; give it, such as dtype="uint8"'
             )
         return self._default_type() if dtype is None or dtype is self.dtype else file_type(dtype)
 

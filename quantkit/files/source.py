@@ -20,6 +20,13 @@ NPY_MAGIC = b"\x93NUMPY"
 _ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-32 cp1252 cp1251 gb18030 big5 cp932 cp949"
 
 
+class SizeError(FileFormatError):
+    """A file that does not fill its shape. It has `count` elements, and if they are raw, `size` bytes."""
+
+    count: float
+    size: int | None
+
+
 class Source(io.RawIOBase):
     """A stream whose first bytes, `head`, can be looked at without being used up."""
 
@@ -70,6 +77,11 @@ class Source(io.RawIOBase):
         kind = CodeError if isinstance(cause, CodeError) else FileFormatError
         return kind(f"{self.name}{'' if line is None else f', line {line}'}: {cause}")
 
+    def size_error(self, cause: str, count: float, size: int | None = None) -> SizeError:
+        error = SizeError(f"{self.name}: {cause}")
+        error.count, error.size = count, size
+        return error
+
     def refuse_npy(self) -> None:
         if self.head.startswith(NPY_MAGIC):
             raise self.error("this is a NumPy .npy file; rename it, or give --in-format npy")
@@ -101,6 +113,13 @@ def text_stream(source: Source, newline: str | None) -> io.TextIOWrapper:
 
     source.refuse_npy()
     encoding = detect_encoding(source.head)
+    # With no byte-order mark, that went by a NUL at the start. Wide digits would have one each.
+    if encoding.endswith(("-be", "-le")) and 3 * source.head.count(0) < len(source.head):
+        raise source.error(
+            "a NUL byte is not text; remove those of a serial log with tr -d '\\000', "
+            "or for raw elements give --in-format raw",
+            line=1,
+        )
     return io.TextIOWrapper(io.BufferedReader(source), encoding, errors="replace", newline=newline)
 
 

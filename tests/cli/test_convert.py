@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import quantkit as qk
+from quantkit.files import open_reader
+from quantkit.npu.transfer import read_elements
 from tests.command_lines import write_numbers
 from tests.example_models import typical_tflite
 from tests.golden_cases import assert_same_bits, case_id, golden_cases
@@ -195,7 +197,72 @@ def test_a_photo_becomes_the_models_input(shell):
     pillow.new("RGB", (5, 4), (0, 128, 255)).save("photo.png")
     line = "convert photo.png --to uint8 --scale 1/128 --zero-point 128 --shape 1,1,2,3 --layout nhwc:nchw"
     assert shell.numbers(f"{line} --mean 128 --std 128") == [0, 0, 128, 128, 255, 255]
-    assert "--mean" in shell.run(line).err
+    assert shell.numbers(f"{line} --bgr --mean 128,128,0 --std 128") == [255, 255, 128, 128, 128, 128]
+
+
+@pytest.fixture
+def photo():
+    pytest.importorskip("PIL.Image").new("RGB", (5, 4), (0, 128, 255)).save("photo.png")
+    image = {"name": "in", "shape": (1, 2, 5, 3), "dtype": "uint8", "scale": 1 / 128, "zero_point": 128}
+    Path("photo.nb").write_bytes(nb_file([image], [{**image, "dtype": "int8", "zero_point": 0}]))
+
+
+def test_a_model_takes_unscaled_pixels_as_run_does(shell, photo):
+    result = shell.run("convert photo.png --like photo.nb -o in.bin")
+    tensor = qk.read_model("photo.nb").inputs[0]
+    with open_reader("photo.png", shape=tensor.shape) as reader, pytest.warns(qk.QuantkitWarning) as caught:
+        fed = read_elements(tensor, reader, "vnn")
+    assert list(Path("in.bin").read_bytes()) == [0, 128, 255] * 10 == fed.ravel().tolist()
+    assert result.err == f"warning: {caught[0].message}\n"
+    assert shell.numbers("convert photo.png --like photo.nb --std 255")[:3] == [128, 192, 255]
+    assert shell.numbers("convert photo.png --to uint8 --scale 1/128 --zero-point 128")[:3] == [128, 255, 255]
+
+
+@pytest.mark.parametrize(
+    ("options", "hint"),
+    [
+        ("--to uint8 --scale 1/128 --zero-point 128", "--mean 128 --std 128 would map"),
+        ("--like photo.nb --tensor output:0", "--mean 128 --std 128 would map"),
+        ("--to uint8 --scale 1/255", "--mean 0 --std 255 would map"),
+        ("--to int8 --scale 1", "0 to 255, which needs --zero-point -128"),
+        ("--to uint8 --scale 1/128 --mean 127.5 --std 127.5", "-1 to 1, which needs --zero-point 128"),
+        ("--to uint8 --scale 1/128 --mean 128 --std 64", "negative values need a --zero-point"),
+        ("--like photo.nb --mean 128 --std 64", "--mean and --std give -2 to 1.984\n"),
+        ("--like photo.nb --mean 0.485,0.456,0.406 --std 0.2", "mean 123.675,116.28,103.53 and std 51\n"),
+        ("--to float32 --mean 0.5 --std 0.5", "mean 127.5 and std 127.5\n"),
+    ],
+)
+def test_an_image_out_of_range_is_told_why(shell, photo, options, hint):
+    assert hint in shell.run(f"convert photo.png {options}").err
+
+
+def test_a_layout_that_the_models_image_cannot_have(shell, photo):
+    line = "convert photo.png --like photo.nb --mean 128 --std 128 --layout"
+    assert shell.numbers(f"{line} nchw:nhwc") == [0, 128, 255] * 10
+    shell.refuses(f"{line} nhwc:nchw", r"\(1, 2, 5, 3\)\n.*Leave out --layout")
+
+
+@pytest.mark.parametrize(
+    ("line", "ending"),
+    [
+        ("dump 6.bin --top 2", "It fits --tensor input:0."),
+        ("dump 6.txt", "It fits --tensor input:0."),
+        ("yolo 10.bin --classes 1", "It fits --tensor output:1."),
+        ("convert 10.bin --to float32", "It fits --tensor output:1."),
+        ("convert 10.bin --from int16", "It fits --tensor output:1."),
+        ("dump 6.bin --tensor output:0", "check both"),
+        ("dump 5.bin", "check both"),
+    ],
+)
+def test_a_file_of_another_tensor_is_told_which(shell, line, ending):
+    def tensor(size, dtype):
+        return {"name": f"t{size}", "shape": (size,), "dtype": dtype, "position": 2}
+
+    Path("m.nb").write_bytes(nb_file([tensor(6, "int8")], [tensor(4, "int8"), tensor(5, "int16")]))
+    write_numbers("6.txt", [0.5] * 6)
+    for size in 5, 6, 10:
+        Path(f"{size}.bin").write_bytes(bytes(size))
+    shell.refuses(f"{line} --like m.nb", f"{ending}$")
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_save_never_guesses_an_integer_width(tmp_path):
         ("a.txt", b"1 2 3", {"shape": [2]}, "holds 3 values.* needs 2"),
         ("a.txt", b"1", {"mean": 1}, "not an image"),
         ("a.txt.gz", gzip.compress(b"1 2", mtime=0)[:-5], {}, "gzip"),
-        ("a.xyz", b"1", {}, "--in-format"),
+        ("a.xyz", b"1", {}, "give format="),
         ("a.npy", b"1234", {}, r"not an \.npy"),
         ("a.npy", npy_bytes([1, 2])[:-1], {}, "cut short"),
         ("a.npy", npy_bytes([1, 2])[:40], {}, "header is damaged"),
@@ -211,6 +211,13 @@ class TestImages:
         planes = qk.load(path, shape=(1, 3, 5, 6), mean=[1, 2, 3], std=128)[0]
         np.testing.assert_array_equal(planes, expected.transpose(2, 0, 1))
 
+    def test_bgr_comes_before_the_mean(self, save):
+        path = save(np.uint8([[[200, 100, 50, 9]]]))
+        assert qk.load(path, bgr=True, mean=[1, 2, 3]).ravel().tolist() == [49, 98, 197]
+        assert qk.load(path, shape=(1, 1, 4), bgr=True).ravel().tolist() == [50, 100, 200, 9]
+        assert qk.load(path, shape=(3, 1, 2), bgr=True).ravel().tolist() == [50, 50, 100, 100, 200, 200]
+        assert qk.load(path, shape=(1, 1), bgr=True).item() == 124
+
     def test_resizing_and_channels(self, save):
         path = save(np.full((40, 30, 4), (200, 100, 50, 9), np.uint8))
         np.testing.assert_array_equal(qk.load(path, shape=(8, 7, 3)), np.full((8, 7, 3), (200, 100, 50)))
@@ -231,8 +238,8 @@ class TestImages:
         [
             ({"shape": (2, 5, 6, 3)}, "one image"),
             ({"shape": (10**6, 10**6)}, "too large"),
-            ({"mean": [1, 2]}, "--mean"),
-            ({"std": 0}, "--std"),
+            ({"mean": [1, 2]}, "^mean must"),
+            ({"std": 0}, "^std must"),
         ],
     )
     def test_bad_options(self, save, options, message):
@@ -245,3 +252,26 @@ class TestImages:
                 qk.load(write(content, "b.png"))
         with pytest.raises(ValueError, match="only be read"):
             qk.save(save(self.pixels), self.pixels)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.bin", bytes(4), {}, 'such as dtype="uint8"'),
+        ("a.xyz", bytes(4), {}, 'give format="qtensor'),
+        ("a.txt", "1,5\n2,25\n", {}, 'decimal="comma" or decimal="point"'),
+        ("a.txt", "1", {"bgr": True}, "so bgr does not apply"),
+        ("a.bin", bytes(12), {"dtype": "uint8", "shape": (3,)}, "may hold float32"),
+        ("a.bin", bytes(12), {"dtype": "int16", "shape": (3,)}, "may hold float32"),
+        ("a.bin", bytes(6), {"dtype": "uint8", "shape": (3,)}, "may hold 16-bit"),
+        ("a.bin", bytes(7), {"dtype": "uint8", "shape": (3,)}, "check both"),
+        *(
+            ("a.txt", f"{start}1.5\r\n2.5\r\n", {}, "line 1: a NUL byte")
+            for start in ("\0", "\0Booting\r\n", "\0\0\0\r\n", "1\0")
+        ),
+    ],
+)
+def test_load_names_the_way_out_in_pythons_terms(write, name, content, options, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        qk.load(write(content, name), **options)
+    assert " --" not in str(caught.value)

@@ -131,15 +131,15 @@ def test_titles_are_skipped_with_a_note(write, title):
         ("1.5,(7)", "line 1: '7' in parentheses"),
         ("[1.5, 2.5, 3", "never closed"),
         ("x = [1, 2,\n3, 4]", "closes no"),
-        ("1,5\n2,25\n", "line 1: '1,5' .*--decimal comma or --decimal point"),
-        ("1.5\n2,5\n", "line 2: .*--decimal"),
-        ("1,5;2\n2.5;3\n", "line 2: .*--decimal point"),
+        ("1,5\n2,25\n", "line 1: '1,5' .*decimal=.comma. or decimal=.point."),
+        ("1.5\n2,5\n", "line 2: .*give decimal"),
+        ("1,5;2\n2.5;3\n", "line 2: .*decimal=.point."),
         ("1.234,5;2,5\n", "thousands"),
         ('"1,234"\n"2,500"\n', "thousands"),
         ('1,"1,234.5"\n2,3\n', "line 1: '1,234.5' .*thousands"),
         ("1\n" + "1" * 4097, "line 2: .*too long.*4096"),
         ("1\n" + "1" * 3_000_000, "line 2: .*too long.*4096"),
-        (np.arange(300, dtype=np.float32).tobytes(), "not text.*--in-format raw"),
+        (np.arange(300, dtype=np.float32).tobytes(), "not text.*format=.raw."),
     ],
     ids=lambda value: repr(value[:20]),
 )
@@ -205,7 +205,7 @@ def test_a_header_of_two_columns_settles_a_comma(write):
 
 
 def test_codes_with_decimal_commas_are_not_split(write):
-    with pytest.raises(ValueError, match="--decimal"):
+    with pytest.raises(ValueError, match="give decimal"):
         qk.load(write("12,000000\n3,000000\n"), "uint8")
 
 
@@ -215,7 +215,7 @@ def test_commas_are_settled_by_lines_far_away(write, block_size, monkeypatch):
     assert qk.load(write("0;0\n" * 20_000 + "1,5;2\n"))[-3:].tolist() == [0, 1.5, 2]
     assert qk.load(write("1,2\n" * 20_000 + "1.5,2\n")).tolist() == [1, 2] * 20_000 + [1.5, 2]
     assert qk.load(write("1,5\n" * 20_000), shape=[20_000]).tolist() == [1.5] * 20_000
-    with pytest.raises(ValueError, match=r"line 20001: .*--decimal"):
+    with pytest.raises(ValueError, match=r"line 20001: .*give decimal"):
         qk.load(write("0\n" * 20_000 + "1,5\n"))
 
 
