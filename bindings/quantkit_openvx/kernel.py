@@ -58,20 +58,20 @@ class Kernel(Reference):
 
     def __init__(self, context: Context, source: str | os.PathLike[str] | bytes | bytearray) -> None:
         if isinstance(source, str | os.PathLike):
-            network, method, location = Path(source).read_bytes(), b"vx_vivante_file", os.fsencode(source)
+            network, self.name = Path(source).read_bytes(), Path(source).stem
         elif isinstance(source, bytes | bytearray | memoryview):
-            network = location = bytes(source)
-            method = b"vx_vivante_pointer"
+            network, self.name = bytes(source), ""
         else:
             raise UsageError(f"expected a network's path or its bytes, not {type(source).__name__}")
         with context_handle(context) as owner:
             _check_network(network, context.target)
             api = context._api
-            kernel = api.vxImportKernelFromURL(owner, method, location)
+            # Files too go in from memory: the driver misreads names with no folder, and crashes on some.
+            kernel = api.vxImportKernelFromURL(owner, b"vx_vivante_pointer", network)
             super().__init__(api, kernel, "Kernel", context)
-            self._handle.buffer = location
+            self._handle.buffer = network
             ask = partial(_api.query, api.vxQueryKernel, kernel)
-            self.name = os.fsdecode(ask(_api.KERNEL_NAME, ctypes.c_char * _api.KERNEL_NAME_SIZE))
+            self.name = self.name or ask(_api.KERNEL_NAME, ctypes.c_char * _api.KERNEL_NAME_SIZE).decode()
             self.parameters = tuple(map(self._query_parameter, range(ask(_api.KERNEL_PARAMETERS, c_uint32))))
 
     @property

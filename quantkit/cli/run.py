@@ -15,7 +15,7 @@ from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import FLOAT_FORMATS, find_format
 from quantkit.npu import Network, values
 from quantkit.npu.network import check_input_count
-from quantkit.npu.transfer import ELEMENT_FORMATS, read_elements, write_elements
+from quantkit.npu.transfer import ELEMENT_FORMATS, read_elements, shape_to_ask, write_elements
 
 if TYPE_CHECKING:
     from quantkit.files.formats import Format
@@ -61,14 +61,13 @@ class Inputs:
             note("no input was given, so the inputs are filled with zeros")
             return [np.zeros(info.size, values.stored_type(info)) for info in network.inputs]
         check_input_count(network.path, len(network.inputs), len(self.paths))
-        are_images = [
-            find_format(path, reading.in_format, writing=False).name == "image" for path in self.paths
-        ]
-        unscaled = replace(reading, mean=None, std=None) if any(are_images) else reading
+        formats = [find_format(path, reading.in_format, writing=False).name for path in self.paths]
+        plain = replace(reading, mean=None, std=None, bgr=False) if "image" in formats else reading
+        scaled = reading.mean is not None or reading.std is not None
         elements = []
-        for info, path, is_image in zip(network.inputs, self.paths, are_images, strict=True):
-            with (reading if is_image else unscaled).open(path, info.shape) as reader:
-                elements.append(read_elements(info, reader, network.runtime, scaled=reading != unscaled))
+        for info, path, format in zip(network.inputs, self.paths, formats, strict=True):
+            with (reading if format == "image" else plain).open(path, shape_to_ask(info, format)) as reader:
+                elements.append(read_elements(info, reader, network.runtime, scaled=scaled))
         return elements
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import quantkit_openvx as vx
 from quantkit.errors import InvalidTypeError
-from quantkit.files import open_reader
-from quantkit.npu.transfer import read_elements, write_elements
+from quantkit.files import find_format, open_reader
+from quantkit.npu.transfer import read_elements, shape_to_ask, write_elements
 from quantkit.npu.values import decode, describe, encode, stored_type
 
 if TYPE_CHECKING:
@@ -42,9 +42,10 @@ def load(data: vx.Data, path: FilePath, *, runtime: str = "vnn", format: str | N
     Text holds real values, as for `write_real`. A raw or `.qtensor` file holds the elements themselves.
     """
     info = _info(data)
-    with open_reader(path, shape=info.shape, format=format) as reader:
+    shape = shape_to_ask(info, find_format(path, format, writing=False).name)
+    with open_reader(path, shape=shape, format=format) as reader:
         elements = read_elements(info, reader, runtime)
-    data.write(elements)
+    data.write(elements.reshape(data.shape))
 
 
 def save(

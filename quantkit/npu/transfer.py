@@ -10,7 +10,7 @@ import numpy as np
 from quantkit import files
 from quantkit.convert import count_losses
 from quantkit.errors import InvalidValueError, QuantkitWarning
-from quantkit.npu.values import decode, encode, is_wide, stored_type
+from quantkit.npu.values import decode, encode, fitted, is_wide, stored_type
 
 if TYPE_CHECKING:
     from quantkit.files.names import FilePath
@@ -20,10 +20,20 @@ if TYPE_CHECKING:
 ELEMENT_FORMATS = ("raw", "qtensor", "hex", "c")
 
 
+def shape_to_ask(info: TensorInfo, format: str) -> tuple[int, ...] | None:
+    """The shape to open a file with. An .npy keeps its own, so that axes in another order are noticed."""
+    return None if format == "npy" else info.shape
+
+
 def read_elements(
     info: TensorInfo, reader: files.Reader, runtime: str, *, scaled: bool = False
 ) -> np.ndarray:
     """The whole file as the object's elements. `scaled` says that an image was given a mean or std."""
+    if reader.shape is not None:
+        try:
+            fitted(info, np.broadcast_to(0, reader.shape))
+        except InvalidValueError as error:
+            raise InvalidValueError(f"{reader.name}: {error}") from None
     dtype = stored_type(info)
     is_quantized, is_integer = info.quantization != "none", dtype.kind in "iu"
     if reader.needs_type:

@@ -111,3 +111,13 @@ def test_per_channel_tensors_have_codes_and_no_real_values(context, tmp_path):
     for use in npu.read_real, npu.encoding_of, lambda tensor: npu.write_real(tensor, [1, 2]):
         with pytest.raises(ValueError, match="per channel"):
             use(tensor)
+
+
+def test_an_npy_may_lack_axes_of_length_one_but_not_be_transposed(context, tmp_path):
+    tensor, codes = vx.Tensor(context, (1, 2, 3), "uint8"), np.arange(6, dtype=np.uint8).reshape(2, 3)
+    np.save(path := tmp_path / "in.npy", codes)
+    npu.load(tensor, path)
+    np.save(path, codes.T)
+    with pytest.raises(ValueError, match=r"in\.npy: the values have shape \(3, 2\).*transpose"):
+        npu.load(tensor, path)
+    assert tensor.read().tolist() == [[[0, 1, 2], [3, 4, 5]]]

@@ -179,3 +179,10 @@ def test_a_networks_own_unusable_scale_does_not_stop_its_codes(context):
     b.write(B)
     graph.process()
     np.testing.assert_array_equal(out.read(), SUM)
+
+
+@pytest.mark.parametrize(("file", "name"), [("x.nb", "x"), ("add.nb", "add"), (".nb", ".nb")])
+def test_a_file_may_be_named_without_its_folder(context, tmp_path, monkeypatch, file, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / file).write_bytes(add_network())
+    assert vx.Kernel(context, file).name == name
