@@ -96,6 +96,8 @@ def _as_elements(values: ArrayLike, spec: Spec) -> np.ndarray:
         return array.astype(spec.dtype, copy=False)
     if array.dtype.name == spec.element_type and array.itemsize == spec.element_size:
         return array.view(spec.dtype)
+    if array.dtype == bool and spec.element_type in ("bool", "bool8"):
+        return array.astype(spec.dtype)
     held_as_bits = "float" in spec.element_type and spec.dtype.kind != "f"
     if hasattr(values, "dtype") or array.dtype.kind not in "biuf" or held_as_bits:
         raise UsageError(f"the values have type {array.dtype}, and the {spec.kind} takes {spec.dtype}")

@@ -65,6 +65,8 @@ class Network:
         self.path, self.runtime = Path(path), runtime
         self.name, self.target = self._model.name, self._model.target
         self._file = self.path.resolve()
+        if not self._file.is_file():
+            raise InvalidValueError(f"{path}: the driver cannot load a network from a pipe; save it first")
         self._signature = _signature(self._file)
         self._driver = find_driver()
         self.emulated = self._driver.emulated

@@ -270,3 +270,11 @@ def test_the_driver_agrees_with_the_recorded_networks(shared):
                 )
                 codes = codes.view(np.uint16) if "float" in name else codes
                 assert [codes.ravel().tolist()] == record["run"]["output_codes"]
+
+
+def test_a_network_in_a_pipe_is_refused_by_name(add_file):
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "wb") as pipe:
+        pipe.write(add_file.read_bytes())
+    with os.fdopen(reading, "rb"), pytest.raises(ValueError, match="from a pipe"):
+        qk.Network(f"/dev/fd/{reading}")

@@ -170,3 +170,9 @@ def test_an_array_holds_what_was_last_written(context):
 )
 def test_scalars_keep_every_byte(context, dtype, value):
     assert vx.Scalar(context, dtype, value).read().item() == value
+
+
+def test_numpy_truth_values_fill_a_bool_tensor(context):
+    tensor = vx.Tensor(context, (2,), "bool8")
+    tensor.write(np.array([True, False]))
+    assert tensor.read().tolist() == [1, 0]
