@@ -78,28 +78,55 @@ def print_json(report: object) -> None:
 
 
 @contextlib.contextmanager
-def progress(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """Give a function that adds to the work done, shown as a share of `total` on a terminal only."""
+def progress(label: str, total: float | None, *, clock: bool = False) -> Iterator[Callable[[float], None]]:
+    """Give a function that adds to the work done, shown as a share of `total` on a terminal only.
+
+    Where one step may take minutes, `clock` shows the time running on between steps.
+    """
     on_terminal = sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-    due = time.monotonic() + _PROGRESS_DELAY if on_terminal else math.inf
+    start = time.monotonic()
+    due = start + _PROGRESS_DELAY if on_terminal else math.inf
     done, has_drawn = 0.0, False
 
-    def advance(amount: float) -> None:
+    def draw() -> None:
         global _progress_is_shown
-        nonlocal done, due, has_drawn
-        done += amount
-        if time.monotonic() >= due:
-            due = time.monotonic() + _PROGRESS_INTERVAL
-            line = f"{_gauge(done, total)} {plain(label)}"
+        nonlocal due, has_drawn
+        if (now := time.monotonic()) >= due:
+            due = now + _PROGRESS_INTERVAL
+            line = f"{_gauge(done, total)} {plain(label)}" + f", {now - start:.0f} s" * clock
             # A line that wraps could not be erased.
             _write(sys.stderr, line[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1])
             _progress_is_shown = has_drawn = True
 
+    def advance(amount: float) -> None:
+        nonlocal done
+        done += amount
+        if not clock:
+            draw()
+
     try:
-        yield advance
+        with _repeating(draw) if clock and on_terminal else contextlib.nullcontext():
+            yield advance
     finally:
         if has_drawn:
             _write(sys.stderr, "")  # which erases the line first
+
+
+@contextlib.contextmanager
+def _repeating(action: Callable[[], None]) -> Iterator[None]:
+    import threading
+
+    def repeat() -> None:
+        while not stop.wait(2 * _PROGRESS_INTERVAL):
+            action()
+
+    stop, thread = threading.Event(), threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def flush_output() -> None:

@@ -157,6 +157,7 @@ def _shaped(files: list[_File], tensor: Described, encoding: Encoding | None) ->
         raise InvalidValueError(
             f"they hold {arrays[0].size} and {arrays[1].size} values, but shape {shape} needs {count}; "
             + way_out
+            + tensor.tensor_hint(arrays[0].size)
         )
     per_channel = isinstance(encoding, Affine) and encoding.axis is not None
     return [

@@ -69,7 +69,9 @@ def command(
         refuse_unused("is for comparing two folders", map=pairing.map, trace=pairing.trace)
         formats = [reading.in_format or getattr(format_of(path), "name", None) for path in (expected, actual)]
         if "image" not in formats:
-            refuse_unused("is for images, and neither file is one", mean=reading.mean, std=reading.std)
+            refuse_unused(
+                "is for images, and neither file is one", mean=reading.mean, std=reading.std, bgr=reading.bgr
+            )
         report = comparer.compare((expected, actual), tensor, say_how=True)
         status = 0 if report.passed else 1
         if json:

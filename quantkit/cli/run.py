@@ -63,11 +63,10 @@ class Inputs:
         check_input_count(network.path, len(network.inputs), len(self.paths))
         formats = [find_format(path, reading.in_format, writing=False).name for path in self.paths]
         plain = replace(reading, mean=None, std=None, bgr=False) if "image" in formats else reading
-        scaled = reading.mean is not None or reading.std is not None
         elements = []
         for info, path, format in zip(network.inputs, self.paths, formats, strict=True):
             with (reading if format == "image" else plain).open(path, shape_to_ask(info, format)) as reader:
-                elements.append(read_elements(info, reader, network.runtime, scaled=scaled))
+                elements.append(read_elements(info, reader, network.runtime))
         return elements
 
 
@@ -142,7 +141,7 @@ def command(
             _check_real_outputs(network)
         Path(outputs.folder).mkdir(parents=True, exist_ok=True)
         warmup = int(not network.emulated) if timing.warmup is None else timing.warmup
-        with progress("running", warmup + timing.loops) as advance:
+        with progress("running", warmup + timing.loops, clock=True) as advance:
             result = network.measure(*elements, raw=True, loops=timing.loops, warmup=warmup, progress=advance)
 
     written: list[dict[str, Any]] = []

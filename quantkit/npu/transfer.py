@@ -10,6 +10,7 @@ import numpy as np
 from quantkit import files
 from quantkit.convert import count_losses
 from quantkit.errors import InvalidValueError, QuantkitWarning
+from quantkit.files.image import ImageReader
 from quantkit.npu.values import decode, encode, fitted, is_wide, stored_type
 
 if TYPE_CHECKING:
@@ -25,10 +26,8 @@ def shape_to_ask(info: TensorInfo, format: str) -> tuple[int, ...] | None:
     return None if format == "npy" else info.shape
 
 
-def read_elements(
-    info: TensorInfo, reader: files.Reader, runtime: str, *, scaled: bool = False
-) -> np.ndarray:
-    """The whole file as the object's elements. `scaled` says that an image was given a mean or std."""
+def read_elements(info: TensorInfo, reader: files.Reader, runtime: str) -> np.ndarray:
+    """The whole file as the object's elements."""
     if reader.shape is not None:
         try:
             fitted(info, np.broadcast_to(0, reader.shape))
@@ -38,9 +37,8 @@ def read_elements(
     is_quantized, is_integer = info.quantization != "none", dtype.kind in "iu"
     if reader.needs_type:
         return reader.read("int64" if dtype == np.uint64 else dtype).view(dtype)
-    if reader.format == "image":
-        if is_quantized and dtype == np.uint8 and not scaled:
-            _warn(reader, "with no mean or std, its pixels are taken as the tensor's codes")
+    if isinstance(reader, ImageReader):
+        if reader.pixels_are_codes(dtype.name, is_quantized=is_quantized):
             return np.rint(reader.read()).astype(dtype)
     elif reader.dtype is not None and reader.dtype == dtype:
         return reader.read()

@@ -180,3 +180,19 @@ def test_progress_shows_on_a_terminal_and_is_erased(shell, monkeypatch):
     os.close(screen)
     assert shown.startswith(b"[############------------]  50% long.bin")
     assert shown.endswith(b"\r\x1b[K")
+
+
+def test_a_clock_shows_progress_during_one_long_step():
+    script = """
+import sys
+from quantkit.cli._console import progress
+with progress("running", 1, clock=True):
+    sys.stdin.read()
+"""
+    reader, terminal = os.openpty()
+    command, environment = [sys.executable, "-c", script], {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=terminal, env=environment):
+        assert select.select([reader], [], [], 60)[0]
+        assert b"0% running, " in os.read(reader, 1000)
+    os.close(reader)
+    os.close(terminal)

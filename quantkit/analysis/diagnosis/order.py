@@ -63,7 +63,7 @@ def channel_order(case: Case) -> Iterator[Hypothesis]:
                 case.actual,
                 partial(_move_residual, case, move),
                 f"channels 0 and 2 are swapped, RGB against BGR, along axis {axis} of {_name_shape(move)}",
-                "swap red and blue on one side; OpenCV reads images as BGR, and most models want RGB",
+                "swap red and blue on one side, as convert --bgr does; OpenCV reads images as BGR",
                 {"shape": list(shape), "axis": axis},
                 bits=4 if move.guessed else 1,
                 freedom=2,
