@@ -21,7 +21,7 @@ def int8(*pairs: tuple[float, int]) -> list[qk.Affine]:
 SCALES = {
     "typical scales": int8((0.0213, -7), (0.0347, 12), (0.0461, 3)),
     "tie-heavy scales": int8((0.5, -3), (0.25, 5), (1.0, -10)),
-    "the slowest scales": int8((0.03125, 101), (0.25, -26), (0.0625, -27)),
+    "the slowest scales": int8((0.09375, 87), (0.0625, 81), (0.25, 1)),
 }
 SHAPES = {IMAGE: (1, 28, 28, 192), LARGE: (1, 512, 512, 128)}
 YOLO_SHAPE, YOLO_CLASSES, YOLO_ENCODING = (255, 80, 80), 80, qk.Affine("uint8", 0.05, 128)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,8 @@ from quantkit.kernels.broadcast import Loop
 from quantkit.kernels.rows import Shape
 
 _REACH = 6  # how far from the rounded slopes the search goes
-_STEPS = np.array(sorted(np.ndindex(2 * _REACH + 1, 2 * _REACH + 1))) - _REACH
+# Nearest first: where many pairs tie only some are looked at, so far candidates may seem to fit.
+_STEPS = np.array(sorted(product(range(-_REACH, _REACH + 1), repeat=2), key=lambda step: math.hypot(*step)))
 _MOST_CLOSE_PAIRS = 1 << 10
 
 

@@ -73,6 +73,11 @@ def test_broadcasting_equals_the_materialised_inputs():
     assert plan(np.zeros((0, 3), np.int8), [1, 2, 3]).shape == (0, 3)
 
 
+def test_scales_that_are_powers_of_two_need_no_table():
+    plan = qk.prepare_add(*int8((0.03125, 101), (0.25, -26), (0.0625, -27)))
+    assert plan._fastest.kernel[0] == "pairs.linear"
+
+
 def test_the_output_may_be_an_input():
     a, b = (each[:5001].copy() for each in ALL_PAIRS)
     plan = qk.prepare_add(*int8((0.5, -3), (0.25, 5), (1, -10)))
