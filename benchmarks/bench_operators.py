@@ -83,12 +83,14 @@ def _add(size: int) -> Iterator[Race]:
     a, b = codes(SHAPES[size], "int8"), codes(SHAPES[size], "int8", 1)
     for name, scales in SCALES.items():
         is_typical = name == "typical scales"
+        # On ties that its multipliers blur, LiteRT's optimized kernel departs from its own reference.
+        own_agrees = within_one_code if name == "the slowest scales" else np.array_equal
         for other, broadcast in (b, ""), (b[0, 0, 0], ", per-channel broadcast"):
             theirs = partial(litert, "ADD", scales[:2], scales[2], a, other)
             is_headline = is_typical and not broadcast
             peers = [
                 Peer("XNNPACK", theirs(), 1.0 if is_headline else None, within_one_code),
-                Peer("LiteRT's own", theirs(kernels="own"), 10 if is_headline else 2.5),
+                Peer("LiteRT's own", theirs(kernels="own"), 10 if is_headline else 2.5, own_agrees),
             ]
             peers += [only_reading(a, b)] * is_headline
             yield Race(f"int8 add, {name}{broadcast}", size, operating(qk.add, a, other, scales), peers)

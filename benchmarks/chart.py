@@ -14,7 +14,7 @@ def draw(ratios: dict[tuple[str, int], float], path: Path) -> None:
         shown = [(row, ratios[work, size]) for row, work in enumerate(works) if (work, size) in ratios]
         places = [row - 0.4 + (index + 0.5) * height for row, _ in shown]
         bars = axes.barh(places, [ratio for _, ratio in shown], height, label=f"{size:,} elements")
-        axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
+        axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color="black", linewidth=1, linestyle="--", zorder=0)
     axes.set_yticks(range(len(works)), [work.replace("`", "") for work in works])
     axes.set(xlabel="Times as fast as XNNPACK, on one thread", ylim=(len(works) - 0.5, -0.5))
