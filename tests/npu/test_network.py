@@ -171,13 +171,19 @@ def test_threads_get_their_own_results(network):
 
 
 def test_a_thousand_runs_do_not_grow_memory(network):
-    def resident_after(runs):
+    # In a process of its own, and by what is allocated: what is resident moves as the system reclaims pages.
+    script = f"""
+    import os, re, numpy as np, quantkit as qk
+    network = qk.Network({str(network.path)!r})
+    x = np.ones(network.inputs[0].shape)
+    for runs in 300, 1000:
         for _ in range(runs):
-            network.run(REAL_A, REAL_B)
-        return np.array([resident_bytes(os.getpid()), resident_bytes(worker_of(network))])
-
-    before = resident_after(50)
-    assert (resident_after(1000) - before < 250_000).all()
+            network.run(x, x)
+        for pid in os.getpid(), network._worker._process.pid:
+            print(re.search(r"VmData:\\s*(\\d+)", open(f"/proc/{{pid}}/status").read())[1])
+    """
+    before, after = np.array(run_python(script).stdout.split(), int).reshape(2, 2)
+    assert (after - before < 250).all()  # kB
 
 
 def test_measure_times_each_loop(network):
