@@ -10,7 +10,15 @@ import numpy as np
 
 from quantkit.arrays import FLOAT32, as_codes, as_numbers
 from quantkit.convert import dequantize, quantize
-from quantkit.encodings import FLOAT_TYPES, Encoding, Plain, as_integer, check_encoding, resolve_axis
+from quantkit.encodings import (
+    FLOAT_TYPES,
+    Encoding,
+    Plain,
+    along_axis,
+    as_integer,
+    check_encoding,
+    resolve_axis,
+)
 from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitWarning, check_choice
 from quantkit.kernels.broadcast import Loop
 from quantkit.kernels.rows import Shape
@@ -120,7 +128,7 @@ def _copied(shape: Shape, period: int, axis: int | None) -> np.ndarray:
     if axis is None:
         return np.array(False)
     copied = np.isin(np.arange(shape[axis]) % period, _COPIED_CHANNELS)
-    return copied.reshape(-1, *(1,) * (len(shape) - 1 - axis))
+    return along_axis(copied, axis, shape, "channels")
 
 
 @lru_cache(maxsize=64)
