@@ -76,6 +76,11 @@ def races() -> Iterator[Race]:
     for group in (_quantize, _dequantize, _float16, _per_axis, _threads):
         for size in SIZES:
             yield from group(size)
+    x = reals((200_000, 3))
+    per_tensor = Peer("per tensor", quantizing(x, UINT8), 0.5, agrees=None)
+    yield Race(
+        "quantize 200,000 channels of 3 values", x.size, quantizing(x, per_axis(x.shape, 0)), [per_tensor]
+    )
     x = reals(16)
     numpy_add = Peer("one `numpy.add`", lambda: np.add(x, x), 1 / 5, agrees=None)
     yield Race("quantize, one small call", 16, lambda: qk.quantize(x, UINT8), [numpy_add])
