@@ -48,7 +48,9 @@ def store_past_cache(lanes: Lanes, pointer: Any) -> None:
     with builder.if_else(cgutils.is_null(builder, misalignment), likely=True) as (aligned, unaligned):
         with aligned:
             hint = builder.module.add_metadata([cgutils.int32_t(1)])
-            store(lanes, pointer, REGISTER_BYTES).set_metadata("nontemporal", hint)
+            # LLVM drops the hint from a store of float16, so it must not see what the bits were.
+            bits = lanes.view("float32").function("arithmetic.fence")
+            store(bits, pointer, REGISTER_BYTES).set_metadata("nontemporal", hint)
         with unaligned:
             # Fences for the compiler only, which would otherwise merge both stores into a plain one.
             builder.fence("seq_cst", "singlethread")
