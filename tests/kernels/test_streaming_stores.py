@@ -59,7 +59,7 @@ def test_they_keep_every_bit_of_a_half(dtype):
     codes = codes[~np.isnan(codes.astype(np.float32))]
     out, repeats = large_out(codes)
     qk.quantize(np.tile(codes.astype(np.float32), repeats), qk.Plain(dtype), runtime="onnx", out=out)
-    assert np.array_equal(out.view(np.uint16), np.tile(codes, repeats).view(np.uint16))
+    assert_same_bits(out, np.tile(codes, repeats))
 
 
 def test_they_keep_every_bit_of_a_byte():
