@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import quantkit as qk
-from quantkit.kernels.threads import run_ranges
+from quantkit.jit.threads import run_ranges
 from tests.live_runtimes import litert, onnx_runtime
 
 from .race import Peer, Race

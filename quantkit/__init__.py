@@ -15,7 +15,7 @@ _NAMES_BY_MODULE = {
     "encodings": ("Affine", "Encoding", "FixedPoint", "Plain"),
     "errors": ("QuantkitError", "QuantkitWarning"),
     "files": ("load", "save"),
-    "kernels.threads": ("get_num_threads", "set_num_threads"),
+    "jit.threads": ("get_num_threads", "set_num_threads"),
     "models": ("read_model",),
     "npu": ("Network",),
     "ops.arithmetic": ("add", "mul", "prepare_add", "prepare_mul", "prepare_sub", "sub"),

@@ -18,8 +18,8 @@ from .errors import QuantkitError as QuantkitError
 from .errors import QuantkitWarning as QuantkitWarning
 from .files import load as load
 from .files import save as save
-from .kernels.threads import get_num_threads as get_num_threads
-from .kernels.threads import set_num_threads as set_num_threads
+from .jit.threads import get_num_threads as get_num_threads
+from .jit.threads import set_num_threads as set_num_threads
 from .models import read_model as read_model
 from .npu import Network as Network
 from .ops.arithmetic import add as add

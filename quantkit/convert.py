@@ -10,8 +10,8 @@ import numpy as np
 from quantkit.arrays import FLOAT32, as_codes, as_numbers, as_reals
 from quantkit.encodings import FLOAT_TYPES, INTEGER_TYPES, Encoding, Plain, check_encoding, code_range
 from quantkit.errors import QuantkitError, check_choice
-from quantkit.kernels.broadcast import Loop, check_out
-from quantkit.kernels.rows import Shape
+from quantkit.kernels.elementwise.broadcast import Loop, check_out
+from quantkit.kernels.elementwise.rows import Shape
 from quantkit.runtimes import CAST, ROUNDINGS, Float16, Rule, find_runtime
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def count_losses(x: ArrayLike, encoding: Encoding, *, runtime: str = "vnn") -> L
         saturated = overflows & np.isfinite(given) if keeps_infinity else overflows
     else:
         rule, scales, zero_points = _encoder_parameters(encoding, runtime, x.shape)
-        kernel = "affine.saturates", rule, encoding.dtype.name
+        kernel = "elementwise.affine.saturates", rule, encoding.dtype.name
         saturated = Loop(kernel, np.dtype(bool), [x.shape], (scales, zero_points.astype(float))).run(None, x)
     return Losses(int(np.count_nonzero(saturated)), int(np.count_nonzero(np.isnan(x))))
 
@@ -153,7 +153,11 @@ def _encoder_parameters(
 
 def _float_loop(direction: str, encoding: Encoding, runtime: str, shape: Shape) -> Loop:
     style = _float16_style(encoding, runtime)
-    kernel = ("halves.copy",) if encoding.dtype == FLOAT32 else (f"halves.{direction}", style)
+    kernel = (
+        ("elementwise.halves.copy",)
+        if encoding.dtype == FLOAT32
+        else (f"elementwise.halves.{direction}", style)
+    )
     return Loop(kernel, encoding.dtype if direction == "encode" else FLOAT32, [shape])
 
 
@@ -166,7 +170,7 @@ def _quantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
     with np.errstate(over="ignore"):
         reciprocals = np.float32(1) / scales
     zero_point_type = "float64" if encoding.dtype.itemsize == 4 else "float32"
-    kernel = "affine.quantize", rule, encoding.dtype.name, zero_point_type
+    kernel = "elementwise.affine.quantize", rule, encoding.dtype.name, zero_point_type
     return Loop(kernel, encoding.dtype, [shape], (scales, reciprocals, zero_points.astype(zero_point_type)))
 
 
@@ -178,5 +182,5 @@ def _dequantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
         return _float_loop("decode", encoding, runtime, shape)
     scales, zero_points = encoding.as_affine().parameters(shape)
     zero_point_type = "int64" if encoding.dtype.itemsize == 4 else "int32"
-    kernel = "affine.dequantize", encoding.dtype.name, zero_point_type
+    kernel = "elementwise.affine.dequantize", encoding.dtype.name, zero_point_type
     return Loop(kernel, FLOAT32, [shape], (scales, zero_points.astype(zero_point_type)))

@@ -12,8 +12,8 @@ import numpy as np
 
 from quantkit.encodings import INTEGER_TYPES, MAX_POSITION, code_range, element_type
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.kernels import affine, halves, integers
-from quantkit.kernels.one_value import also_in_njit, compiled, on_one_lane, specialised
+from quantkit.jit.one_value import also_in_njit, compiled, on_one_lane, specialised
+from quantkit.kernels.elementwise import affine, halves, integers
 from quantkit.ops.multipliers import MAX_SHIFT, MIN_SHIFT, split_real
 from quantkit.runtimes import CAST, ROUNDINGS, find_runtime
 

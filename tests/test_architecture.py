@@ -9,10 +9,15 @@ import quantkit as qk
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"cli", "__main__"},
-    {"npu", "analysis", "models", "files"},
+    {"_released"},
+    {"analysis", "comparison", "calibration", "firmware"},
+    {"npu", "interpreter"},
+    {"models", "files"},
     {"ops", "convert", "layout", "node_trace", "scalar"},
+    {"graph"},
     {"kernels"},
-    {"runtimes", "encodings", "arrays", "errors", "folders", "__init__"},
+    {"jit"},
+    {"runtimes", "chips", "encodings", "element_types", "arrays", "errors", "folders", "__init__"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
@@ -38,9 +43,9 @@ def test_imports_point_one_way():
     assert not {(part, other) for part, other in ours if other in qk.__all__ and part != "cli"}
 
 
-def test_only_kernels_import_numba():
+def test_only_kernels_and_their_compiler_import_numba():
     users = {part for part, name in imports(ROOT / "quantkit") if name[0] in ("numba", "llvmlite")}
-    assert users == {"kernels"}
+    assert users == {"jit", "kernels"}
 
 
 def test_the_bindings_need_only_numpy():

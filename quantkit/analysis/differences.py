@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quantkit.analysis.ranking import top_k
-from quantkit.kernels.cache import load_kernel
+from quantkit.jit.cache import load_kernel
 
 # What the kernel records of each block of elements. Sums leave out pairs that are not finite.
 BLOCK = np.dtype(
@@ -116,7 +116,7 @@ def measure(
     zero: float = 0,
 ) -> Differences:
     """Compare flat arrays of equal length. Powers are taken about `zero`."""
-    scan = load_kernel("differences.scan", _ROW_LENGTH)
+    scan = load_kernel("statistics.differences.scan", _ROW_LENGTH)
     blocks = np.empty(-(-expected.size // _BLOCK), BLOCK)
     exponents = np.zeros((2, _EXPONENTS), np.int64)
     rows, buffers = blocks.view(np.float64), np.empty((2, min(_CHUNK, expected.size)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from quantkit.kernels.cache import load_kernel
+from quantkit.jit.cache import load_kernel
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -100,7 +100,7 @@ class Distribution:
         scales = np.array(scales, float, ndmin=1)
         errors = np.zeros(scales.size)
         candidates = scales, 1 / scales, np.full(scales.size, below, float)
-        load_kernel("calibration.squared_errors")(
+        load_kernel("statistics.calibration.squared_errors")(
             self.means, self.radii, self.counts, *candidates, steps, errors
         )
         return errors * scales**2
@@ -108,5 +108,7 @@ class Distribution:
     def best_splits(self, scales: np.ndarray, steps: int) -> np.ndarray:
         """For each scale, the `below` that gives the least squared error."""
         below = np.empty(scales.size)
-        load_kernel("calibration.best_splits")(self.means, self._ranks, self._sums, scales, steps, below)
+        load_kernel("statistics.calibration.best_splits")(
+            self.means, self._ranks, self._sums, scales, steps, below
+        )
         return below

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quantkit.analysis.distribution import Distribution
-from quantkit.kernels.cache import load_kernel
+from quantkit.jit.cache import load_kernel
 
 # The kernel packs a count of up to 24 bits above a sum of as many 16-bit offsets.
 MAX_VALUES_AT_ONCE = 1 << 23
@@ -35,7 +35,7 @@ class Histogram(NamedTuple):
         bins = 1 << (32 - offset_bits)
         table, used = np.zeros((bins, 2), np.uint64), np.empty(min(bins, values.size), np.uint32)
         extremes = np.empty(2, np.int32)
-        found = load_kernel("calibration.count_bins", offset_bits, _COUNT_SHIFT)(
+        found = load_kernel("statistics.calibration.count_bins", offset_bits, _COUNT_SHIFT)(
             values, table, used, extremes
         )
         keys = np.sort(used[:found])

@@ -13,7 +13,7 @@ from quantkit.analysis.histogram import MAX_VALUES_AT_ONCE, Histogram
 from quantkit.arrays import as_numbers, as_reals
 from quantkit.encodings import Encoding, as_integer, check_encoding, code_range, resolve_axis
 from quantkit.errors import InvalidTypeError, InvalidValueError
-from quantkit.kernels.threads import run_ranges
+from quantkit.jit.threads import run_ranges
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import TypeVar
 
-from quantkit.kernels.threads import get_num_threads, run_each
+from quantkit.jit.threads import get_num_threads, run_each
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -17,7 +17,7 @@ from quantkit.files.reader import INT64, Reader
 from quantkit.files.text_blocks import Block, Lookahead, read_blocks
 from quantkit.files.text_forms import Commas, Line
 from quantkit.files.text_scan import Scan, Syntax, scan_block
-from quantkit.kernels import text_report as field
+from quantkit.kernels.text import report as field
 
 _MOST_TITLE_LINES = 10_000
 _LINE = re.compile(rb"([^\r\n]*)(\r\n?|\n)?")

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 
 from quantkit.files.source import Source, is_wide, text_stream
 from quantkit.files.tokens import MAX_TOKEN
-from quantkit.kernels.text_report import PADDING
+from quantkit.kernels.text.report import PADDING
 
 BLOCK_BYTES = 1 << 20
 _SMALLEST_BLOCK = 1 << 17

@@ -11,8 +11,8 @@ from quantkit.files import text_forms, tokens
 from quantkit.files.reader import INT64
 from quantkit.files.text_blocks import Block
 from quantkit.files.text_forms import Commas
-from quantkit.kernels import text_report as field
-from quantkit.kernels.cache import load_kernel
+from quantkit.jit.cache import load_kernel
+from quantkit.kernels.text import report as field
 
 _GROUPED = "may have a thousands separator; save without them"
 Fault = tuple[int, str | tokens.TokenError]  # the position and the cause
@@ -47,7 +47,7 @@ def _run_kernel(syntax: Syntax, block: Block, most_deferred: int) -> tuple[np.nd
     report[field.COMMENT_AT :] = -1
     mark = ord("," if syntax.commas is Commas.DECIMAL else ".")
     limits = code_range(syntax.dtype) if codes else (0, 0)
-    kernel = load_kernel("text_scan.scan", codes, syntax.long_numbers and not codes)
+    kernel = load_kernel("text.scan.scan", codes, syntax.long_numbers and not codes)
     count = kernel(*block, values, deferred, report, scratch, mark, syntax.tabs_separate, *limits)
     if report[field.DEFERRED] > most_deferred:
         return _run_kernel(syntax, block, int(report[field.DEFERRED]))

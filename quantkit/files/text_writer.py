@@ -10,7 +10,7 @@ from quantkit.errors import InvalidTypeError
 from quantkit.files.pipeline import pipeline
 from quantkit.files.reader import INT64
 from quantkit.files.writer import Writer
-from quantkit.kernels.cache import load_kernel
+from quantkit.jit.cache import load_kernel
 
 _PIECE = 1 << 15  # values that one thread prints at a time, so that the text stays in its cache
 _LONGEST_LINE = 48  # -FLT_MAX under %f
@@ -21,8 +21,8 @@ def print_numbers(values: np.ndarray, float_format: str = "exact") -> memoryview
     """The lines of a flat array of integers, or of contiguous float32."""
     out = np.empty(values.size * _LONGEST_LINE + _OVERRUN, np.uint8)
     if values.dtype == FLOAT32:
-        return out.data[: load_kernel("text_print.floats", float_format)(values, values, out)]
-    return out.data[: load_kernel("text_print.integers")(values.astype(INT64, copy=False), out)]
+        return out.data[: load_kernel("text.printing.floats", float_format)(values, values, out)]
+    return out.data[: load_kernel("text.printing.integers")(values.astype(INT64, copy=False), out)]
 
 
 class TextWriter(Writer):

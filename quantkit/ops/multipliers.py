@@ -10,7 +10,7 @@ import numpy as np
 from quantkit.arrays import as_codes, as_numbers
 from quantkit.encodings import along_axis
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.kernels.broadcast import Loop
+from quantkit.kernels.elementwise.broadcast import Loop
 from quantkit.runtimes import ROUNDINGS
 
 if TYPE_CHECKING:
@@ -72,7 +72,9 @@ def multiply_by_quantized_multiplier(
         multipliers = along_axis(multipliers, axis, x.shape, "multipliers")
         shifts = along_axis(shifts, axis, x.shape, "shifts")
     inputs = x, multipliers, shifts
-    return Loop(("integers.scale", rounding), _INT32, [each.shape for each in inputs]).run(out, *inputs)
+    return Loop(("elementwise.integers.scale", rounding), _INT32, [each.shape for each in inputs]).run(
+        out, *inputs
+    )
 
 
 def _as_int32(values: ArrayLike) -> np.ndarray:

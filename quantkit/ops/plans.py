@@ -13,8 +13,8 @@ import numpy as np
 from quantkit.arrays import as_codes
 from quantkit.encodings import as_integer, code_range, element_type
 from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
-from quantkit.kernels.broadcast import Loop, broadcast_shape
-from quantkit.kernels.rows import Shape
+from quantkit.kernels.elementwise.broadcast import Loop, broadcast_shape
+from quantkit.kernels.elementwise.rows import Shape
 from quantkit.ops.multipliers import MAX_SHIFT, MIN_SHIFT
 from quantkit.ops.shortcuts import Binary, exact_shortcut, linear
 from quantkit.ops.xtensa import XtensaContext, xtensa_dims
@@ -149,7 +149,7 @@ class AddPlan(Plan):
             self.out_shift,
         )
         constants = *self._codes(), self.left_shift, -1 if self.subtract else 1, *pairs
-        return Binary(("integers.add", self.rounding), self.dtype, constants)
+        return Binary(("elementwise.integers.add", self.rounding), self.dtype, constants)
 
     def _slopes(self) -> tuple[float, float]:
         common = self.out_multiplier * 2.0 ** (self.out_shift + self.left_shift - 62)
@@ -175,7 +175,7 @@ class MulPlan(Plan):
 
     def _reference(self) -> Binary:
         constants = *self._codes(), self.out_multiplier, self.out_shift
-        return Binary(("integers.mul", self.rounding), self.dtype, constants)
+        return Binary(("elementwise.integers.mul", self.rounding), self.dtype, constants)
 
 
 @dataclass(frozen=True, kw_only=True)

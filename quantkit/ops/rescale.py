@@ -6,8 +6,8 @@ import numpy as np
 
 from quantkit.encodings import Encoding
 from quantkit.errors import InvalidValueError
-from quantkit.kernels.broadcast import Loop
-from quantkit.kernels.rows import Shape
+from quantkit.kernels.elementwise.broadcast import Loop
+from quantkit.kernels.elementwise.rows import Shape
 from quantkit.ops.multipliers import MAX_SHIFT, quantize_multiplier
 from quantkit.ops.xnnpack import check_types, checked_ratio
 
@@ -31,5 +31,5 @@ def requantizer(source: Encoding, target: Encoding, runtime: str, rounding: str,
                 f"source scale / target scale is {ratios.max():g}; TFLite overflows from 2^{MAX_SHIFT} up"
             )
     parameters = [np.asarray(each, np.int32) for each in (multipliers, shifts)]
-    kernel = "integers.requantize", rounding, source.dtype.name, target.dtype.name
+    kernel = "elementwise.integers.requantize", rounding, source.dtype.name, target.dtype.name
     return Loop(kernel, target.dtype, [shape], [*parameters, source_zero_points, target_zero_points])

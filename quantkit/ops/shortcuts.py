@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantkit.encodings import code_range
-from quantkit.kernels.broadcast import Loop
-from quantkit.kernels.rows import Shape
+from quantkit.kernels.elementwise.broadcast import Loop
+from quantkit.kernels.elementwise.rows import Shape
 
 _REACH = 6  # how far from the rounded slopes the search goes
 # Nearest first: where many pairs tie only some are looked at, so far candidates may seem to fit.
@@ -33,7 +33,9 @@ class Binary(NamedTuple):
 def linear(dtype: np.dtype[Any], *constants: int) -> Binary:
     """`pairs.linear` with these constants, less the steps that they make needless."""
     *_, extra, _shift, _zero_point, lowest, highest = constants
-    return Binary(("pairs.linear", extra != 0, (lowest, highest) != code_range(dtype)), dtype, constants)
+    return Binary(
+        ("elementwise.pairs.linear", extra != 0, (lowest, highest) != code_range(dtype)), dtype, constants
+    )
 
 
 def exact_shortcut(reference: Binary, slopes: tuple[float, float] | None, *codes: int) -> Binary:
@@ -48,7 +50,7 @@ def exact_shortcut(reference: Binary, slopes: tuple[float, float] | None, *codes
             candidate = linear(reference.dtype, *constants)
             if np.array_equal(candidate.loop(a.shape, b.shape).run(None, a, b), table):
                 return candidate
-    return Binary(("pairs.look_up",), reference.dtype, table.view(np.int32))
+    return Binary(("elementwise.pairs.look_up",), reference.dtype, table.view(np.int32))
 
 
 def _linear_forms(

@@ -20,8 +20,8 @@ from quantkit.encodings import (
     resolve_axis,
 )
 from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitWarning, check_choice
-from quantkit.kernels.broadcast import Loop
-from quantkit.kernels.rows import Shape
+from quantkit.kernels.elementwise.broadcast import Loop
+from quantkit.kernels.elementwise.rows import Shape
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -120,7 +120,11 @@ def _float_loop(dtype: np.dtype[Any], shape: Shape, copied: np.ndarray, activati
     with np.errstate(over="ignore"):
         constants = np.array([*map(float.fromhex, a_b)], FLOAT32).astype(dtype).astype(FLOAT32)
     return Loop(
-        ("activations.yolo", activation, dtype.name), dtype, [shape], [copied], constants.view(np.int32)
+        ("elementwise.activations.yolo", activation, dtype.name),
+        dtype,
+        [shape],
+        [copied],
+        constants.view(np.int32),
     )
 
 
@@ -139,4 +143,6 @@ def _loop(encoding: Encoding, shape: Shape, period: int, axis: int | None, *laye
     reals = dequantize(np.arange(256, dtype=np.uint8).view(encoding.dtype), encoding)
     reals = _float_loop(FLOAT32, reals.shape, np.array(False), *layer).run(None, reals)
     table = quantize(reals, encoding, runtime="acl")
-    return Loop(("activations.yolo_table",), encoding.dtype, [shape], [copied], table.view(np.int32))
+    return Loop(
+        ("elementwise.activations.yolo_table",), encoding.dtype, [shape], [copied], table.view(np.int32)
+    )

@@ -64,9 +64,9 @@ def test_a_terminal_is_told_about_compiling(tmp_path):
 def test_a_failed_bounds_check_is_an_exception(tmp_path):
     script = """
 import numpy as np, pytest
-from quantkit.kernels.cache import load_kernel
+from quantkit.jit.cache import load_kernel
 with pytest.raises(TypeError):
-    load_kernel("text_print.integers")(np.arange(9), np.zeros(9, "u1"))
+    load_kernel("text.printing.integers")(np.arange(9), np.zeros(9, "u1"))
 """
     environment = {**os.environ, "QUANTKIT_CACHE_DIR": str(tmp_path), "NUMBA_BOUNDSCHECK": "1"}
     assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0

@@ -13,9 +13,10 @@ import quantkit as qk
 from tests.golden_cases import assert_same_bits
 
 LIST_KERNELS_WITHOUT_THEM = """
-from quantkit.kernels import affine, halves
-from quantkit.kernels.compiler import optimized_module
-from quantkit.kernels.rows import Access
+from quantkit.kernels.elementwise import affine
+from quantkit.kernels.elementwise import halves
+from quantkit.jit.compiler import optimized_module
+from quantkit.kernels.elementwise.rows import Access
 from quantkit.runtimes import Float16, find_runtime
 
 def access(parameters=0):

@@ -3,11 +3,9 @@
 from typing import Any
 
 from quantkit.encodings import code_range
-from quantkit.kernels.compiler import Kernel
-from quantkit.kernels.elementwise import elementwise
-from quantkit.kernels.lanes import Lanes, branch
-from quantkit.kernels.rows import Access
-from quantkit.kernels.target import (
+from quantkit.jit.compiler import Kernel
+from quantkit.jit.lanes import Lanes, branch
+from quantkit.jit.target import (
     CONVERTIBLE,
     HAS_FMA,
     across_registers,
@@ -16,6 +14,8 @@ from quantkit.kernels.target import (
     saturate_high_half,
     to_int32,
 )
+from quantkit.kernels.elementwise.loop import elementwise
+from quantkit.kernels.elementwise.rows import Access
 from quantkit.runtimes import NanCode, Rounding, Rule, Scaling, ZeroPoint
 
 # The float32 just below one half. trunc(t + this) rounds every t >= 0 half away; t + 0.5 would
@@ -44,7 +44,7 @@ def _rounded(t: Lanes, rounding: Rounding) -> Lanes:
             return is_tie.select(t.function("rint"), _rounded(t, Rounding.ADD_HALF))
 
 
-def _scaled(rule: Rule, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
+def _value_to_round(rule: Rule, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
     """The value that the rule rounds."""
     if rule.scaling is Scaling.FUSED:
         return x.fma(reciprocal, zero_point.astype("float32"))
@@ -54,7 +54,7 @@ def _scaled(rule: Rule, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: L
 
 def unclamped_code(rule: Rule, x: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
     """The code before saturation, in float64, which holds every 32-bit code."""
-    code = _rounded(_scaled(rule, x, scale, 1 / scale, zero_point), rule.rounding).astype("float64")
+    code = _rounded(_value_to_round(rule, x, scale, 1 / scale, zero_point), rule.rounding).astype("float64")
     return code + zero_point.astype("float64") if rule.zero_point is ZeroPoint.AFTER else code
 
 
@@ -76,7 +76,7 @@ def _narrow_code(
 ) -> Lanes:
     """`reference_code` for 8- and 16-bit types, in float32 and int32 throughout."""
     before, unsigned = rule.zero_point is ZeroPoint.BEFORE, dtype.startswith("u")
-    t = _scaled(rule, x, scale, reciprocal, zero_point)
+    t = _value_to_round(rule, x, scale, reciprocal, zero_point)
     # NaN that passes the cap ends as the lowest code, unless it is replaced.
     is_nan, cap = t.is_nan(), t.like(CONVERTIBLE)
     t = t.at_most(cap) if rule.nan is NanCode.HIGHEST else cap.at_most(t)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from quantkit.kernels.compiler import Kernel
-from quantkit.kernels.elementwise import Constants, elementwise
-from quantkit.kernels.halves import decode_float16, encode_float16
-from quantkit.kernels.lanes import Lanes, branch
-from quantkit.kernels.rows import Access
-from quantkit.kernels.target import across_registers
+from quantkit.jit.compiler import Kernel
+from quantkit.jit.lanes import Lanes, branch
+from quantkit.jit.target import across_registers
+from quantkit.kernels.elementwise.halves import decode_float16, encode_float16
+from quantkit.kernels.elementwise.loop import Constants, elementwise
+from quantkit.kernels.elementwise.rows import Access
 from quantkit.runtimes import Float16
 
 _EXP_LIMIT = np.float32(104)  # beyond it either way, the float32 result is 0 or infinite

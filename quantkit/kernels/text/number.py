@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.kernels.compiler import inlined
-from quantkit.kernels.text_bytes import WINDOW, digit_groups, item, non_digits, trailing_zeros
-from quantkit.kernels.text_columns import DOUBT
+from quantkit.jit.compiler import inlined
+from quantkit.kernels.text.byte_access import WINDOW, digit_groups, item, non_digits, trailing_zeros
+from quantkit.kernels.text.columns import DOUBT
 
 _PLUS, _COMMA, _MINUS, _ZERO, _E = b"+,-0e"
 _NAN, _INF = (int.from_bytes(word, "little") for word in (b"nan", b"inf"))

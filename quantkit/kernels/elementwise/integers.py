@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from quantkit.encodings import code_range
-from quantkit.kernels.compiler import Kernel
-from quantkit.kernels.elementwise import Constants, elementwise
-from quantkit.kernels.lanes import Lanes
-from quantkit.kernels.rows import Access
+from quantkit.jit.compiler import Kernel
+from quantkit.jit.lanes import Lanes
+from quantkit.kernels.elementwise.loop import Constants, elementwise
+from quantkit.kernels.elementwise.rows import Access
 
 
-def _scaled(value: Lanes, multiplier: Lanes, shift: Lanes, rounding: str) -> Lanes:
+def times_multiplier(value: Lanes, multiplier: Lanes, shift: Lanes, rounding: str) -> Lanes:
     """`value * multiplier * 2**(shift - 31)`, rounded, for a value of up to 33 bits.
 
     Single rounding sends ties up. Double rounding first rounds to 31 bits, and then sends the right
@@ -30,7 +30,7 @@ def _limited(value: Lanes, dtype: str) -> Lanes:
 
 
 def scaled_int32(rounding: str, value: Lanes, multiplier: Lanes, shift: Lanes) -> Lanes:
-    return _limited(_scaled(value, multiplier, shift, rounding), "int32")
+    return _limited(times_multiplier(value, multiplier, shift, rounding), "int32")
 
 
 def scale(rounding: str, access: Access) -> Kernel:
@@ -42,7 +42,9 @@ def requantize(rounding: str, source: str, target: str, access: Access) -> Kerne
     """Operands: code, multiplier, shift, and the zero points of the source and the target."""
 
     def formula(_: Any, code: Lanes, multiplier: Lanes, shift: Lanes, before: Lanes, after: Lanes) -> Lanes:
-        return _limited(_scaled(code.astype("int64") - before, multiplier, shift, rounding) + after, target)
+        return _limited(
+            times_multiplier(code.astype("int64") - before, multiplier, shift, rounding) + after, target
+        )
 
     return elementwise(formula, target, (source, "int32", "int32", "int64", "int64"), access)
 
@@ -65,7 +67,7 @@ def add(rounding: str, dtype: str, access: Access) -> Kernel:
     def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
         def rescaled(value: Lanes) -> Lanes:
             multiplier, shift = constants.take(2)
-            return _scaled(value, multiplier, shift, rounding)
+            return times_multiplier(value, multiplier, shift, rounding)
 
         left_shift, sign = constants.take(2)
         a, b = rescaled(a << left_shift), rescaled(b << left_shift)
@@ -79,6 +81,6 @@ def mul(rounding: str, dtype: str, access: Access) -> Kernel:
 
     def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
         multiplier, shift = constants.take(2)
-        return _scaled(a * b, multiplier, shift, rounding)
+        return times_multiplier(a * b, multiplier, shift, rounding)
 
     return _operator(steps, dtype, access)

@@ -11,11 +11,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from quantkit.kernels import memory
-from quantkit.kernels.compiler import INTEGER, Kernel, inlined, reads, writes
-from quantkit.kernels.lanes import Lanes
-from quantkit.kernels.rows import Access
-from quantkit.kernels.target import REGISTER_BYTES
+from quantkit.jit import memory
+from quantkit.jit.compiler import INTEGER, Kernel, inlined, reads, writes
+from quantkit.jit.lanes import Lanes
+from quantkit.jit.target import REGISTER_BYTES
+from quantkit.kernels.elementwise.rows import Access
 
 WIDE = REGISTER_BYTES  # one register of 8-bit codes
 NARROW = REGISTER_BYTES // 4  # one register of float32

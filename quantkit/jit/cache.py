@@ -63,7 +63,7 @@ def _load(name: str, variant: tuple[object, ...]) -> tuple[Callable[..., int], _
     code = _read(folder / symbol) if folder else None
     if code is None:
         _announce_compilation()
-        from quantkit.kernels.compiler import compile_to_object
+        from quantkit.jit.compiler import compile_to_object
 
         code = compile_to_object(getattr(import_module(module), factory)(*variant), symbol)
         if folder:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.kernels.compiler import Kernel, inlined, outlined, reads, writes
-from quantkit.kernels.text_bytes import item, leading_zeros, nearest_integer, store_word, trailing_zeros
+from quantkit.jit.compiler import Kernel, inlined, outlined, reads, writes
+from quantkit.kernels.text.byte_access import item, leading_zeros, nearest_integer, store_word, trailing_zeros
 
 
 def _word(text: bytes) -> int:

@@ -1,10 +1,10 @@
 """The fast kernels for two 8-bit inputs."""
 
-from quantkit.kernels.compiler import Kernel
-from quantkit.kernels.elementwise import Constants, elementwise
-from quantkit.kernels.lanes import Lanes
-from quantkit.kernels.rows import Access
-from quantkit.kernels.target import saturate
+from quantkit.jit.compiler import Kernel
+from quantkit.jit.lanes import Lanes
+from quantkit.jit.target import saturate
+from quantkit.kernels.elementwise.loop import Constants, elementwise
+from quantkit.kernels.elementwise.rows import Access
 
 
 def linear(two_sided: bool, activates: bool, dtype: str, access: Access) -> Kernel:

@@ -12,9 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from quantkit.kernels.compiler import INTEGER
-from quantkit.kernels.lanes import Lanes, join
-from quantkit.kernels.text_bytes import load_lanes, pointer_to
+from quantkit.jit.compiler import INTEGER
+from quantkit.jit.lanes import Lanes, join
+from quantkit.kernels.text.byte_access import load_lanes, pointer_to
 
 GROUP = 32
 DOUBT = 2.0**-49  # twice the most that the roundings in a float64 estimate can add up to

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from quantkit.errors import InvalidTypeError, InvalidValueError
-from quantkit.kernels.cache import load_kernel
-from quantkit.kernels.rows import Access, Shape, lay_out
-from quantkit.kernels.threads import CACHE_LINE, ELEMENTS_PER_THREAD, run_ranges
+from quantkit.jit.cache import load_kernel
+from quantkit.jit.threads import CACHE_LINE, ELEMENTS_PER_THREAD, run_ranges
+from quantkit.kernels.elementwise.rows import Access, Shape, lay_out
 
 _BEYOND_CACHE_BYTES = 1 << 24
 _SHORTEST_BYPASSING_ROW = 1 << 13  # a row's ends go through the cache, and mixing both ways is slow

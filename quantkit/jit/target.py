@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core.registry import cpu_target
 
 from quantkit.encodings import code_range
-from quantkit.kernels.lanes import Lanes, join
+from quantkit.jit.lanes import Lanes, join
 
 _triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
 _X86, _ARM = _triple.startswith("x86_64"), _triple.startswith(("aarch64", "arm64"))

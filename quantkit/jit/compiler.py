@@ -10,7 +10,7 @@ from numba import types
 from numba.core.registry import cpu_target
 
 from quantkit.errors import QuantkitError
-from quantkit.kernels.entry import build_entry
+from quantkit.jit.entry import build_entry
 
 # No fast-math. No reference counts or division guards: they defeat vectorising and need Numba's
 # run-time library, which a process that only loads stored code does not have.

@@ -1,10 +1,10 @@
 """float16 and bfloat16. Codes travel as their uint16 bits."""
 
-from quantkit.kernels.compiler import Kernel
-from quantkit.kernels.elementwise import elementwise
-from quantkit.kernels.lanes import Lanes
-from quantkit.kernels.rows import Access
-from quantkit.kernels.target import HAS_FLOAT16
+from quantkit.jit.compiler import Kernel
+from quantkit.jit.lanes import Lanes
+from quantkit.jit.target import HAS_FLOAT16
+from quantkit.kernels.elementwise.loop import elementwise
+from quantkit.kernels.elementwise.rows import Access
 from quantkit.runtimes import Float16
 
 _SMALLEST_NORMAL, _LARGEST = 2.0**-14, 65504.0

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.kernels.compiler import INTEGER, Kernel, inlined, outlined, reads, writes
-from quantkit.kernels.text_bytes import count_ones, find_all, item, trailing_zeros
-from quantkit.kernels.text_columns import GROUP, group_converter
-from quantkit.kernels.text_number import is_digit, number_converter
-from quantkit.kernels.text_report import (
+from quantkit.jit.compiler import INTEGER, Kernel, inlined, outlined, reads, writes
+from quantkit.kernels.text.byte_access import count_ones, find_all, item, trailing_zeros
+from quantkit.kernels.text.columns import GROUP, group_converter
+from quantkit.kernels.text.number import is_digit, number_converter
+from quantkit.kernels.text.report import (
     COMMA_AT,
     COMMENT_AT,
     DEFERRED,

@@ -6,9 +6,9 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from quantkit.kernels.lanes import Lanes, llvm_type
-from quantkit.kernels.target import REGISTER_BYTES
-from quantkit.kernels.threads import CACHE_LINE
+from quantkit.jit.lanes import Lanes, llvm_type
+from quantkit.jit.target import REGISTER_BYTES
+from quantkit.jit.threads import CACHE_LINE
 
 _PREFETCH_BYTES = 2048
 

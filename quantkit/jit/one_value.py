@@ -11,7 +11,7 @@ from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
 
 from quantkit.errors import InvalidTypeError, QuantkitError
-from quantkit.kernels.lanes import Lanes
+from quantkit.jit.lanes import Lanes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.kernels.compiler import INTEGER, Kernel, inlined, reads, writes
+from quantkit.jit.compiler import INTEGER, Kernel, inlined, reads, writes
 
 _MAGNITUDE = 0x7FFFFFFF
 _INFINITY = 0x7F800000

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.kernels.compiler import INTEGER, REAL, Kernel, inlined, reads, writes
+from quantkit.jit.compiler import INTEGER, REAL, Kernel, inlined, reads, writes
 
 _FRACTION_BITS = np.uint64(52)
 

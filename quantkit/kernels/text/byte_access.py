@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from quantkit.kernels.compiler import INTEGER, inlined
-from quantkit.kernels.lanes import Lanes
+from quantkit.jit.compiler import INTEGER, inlined
+from quantkit.jit.lanes import Lanes
 
 WINDOW = 32
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)

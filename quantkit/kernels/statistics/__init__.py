@@ -1,0 +1,1 @@
+"""Kernels that gather figures about a tensor, for comparing and calibrating."""

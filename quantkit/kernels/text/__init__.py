@@ -1,0 +1,1 @@
+"""Kernels that read and print numbers."""
