@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import quantkit as qk
-from quantkit.analysis.calibrate import METHODS, Statistics
+from quantkit.calibration.calibrate import METHODS, Statistics
 
 from .race import Peer, Race
 

@@ -7,10 +7,10 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that a command pays only for what it needs. __init__.pyi lists them for editors.
 _NAMES_BY_MODULE = {
-    "analysis.calibrate": ("calibrate",),
-    "analysis.compare": ("Comparison", "compare"),
-    "analysis.ranking": ("top_k",),
-    "analysis.statistics": ("Statistics",),
+    "calibration.calibrate": ("calibrate",),
+    "comparison.tensors": ("Comparison", "compare"),
+    "comparison.ranking": ("top_k",),
+    "calibration.statistics": ("Statistics",),
     "convert": ("count_losses", "dequantize", "quantize", "requantize"),
     "encodings": ("Affine", "Encoding", "FixedPoint", "Plain"),
     "errors": ("QuantkitError", "QuantkitWarning"),
@@ -25,7 +25,7 @@ _NAMES_BY_MODULE = {
     "runtimes": ("RUNTIMES",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-_SUBMODULES = {"layout": "layout", "plots": "analysis.plots", "scalar": "scalar"}
+_SUBMODULES = {"layout": "layout", "plots": "calibration.plots", "scalar": "scalar"}
 
 __all__ = sorted(_MODULE_OF)
 

@@ -1,11 +1,11 @@
 from . import layout as layout
 from . import scalar as scalar
-from .analysis import plots as plots
-from .analysis.calibrate import calibrate as calibrate
-from .analysis.compare import Comparison as Comparison
-from .analysis.compare import compare as compare
-from .analysis.ranking import top_k as top_k
-from .analysis.statistics import Statistics as Statistics
+from .calibration import plots as plots
+from .calibration.calibrate import calibrate as calibrate
+from .calibration.statistics import Statistics as Statistics
+from .comparison.ranking import top_k as top_k
+from .comparison.tensors import Comparison as Comparison
+from .comparison.tensors import compare as compare
 from .convert import count_losses as count_losses
 from .convert import dequantize as dequantize
 from .convert import quantize as quantize

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"cli", "__main__"},
     {"_released"},
-    {"analysis", "comparison", "calibration", "firmware"},
+    {"comparison", "calibration", "firmware"},
     {"npu", "interpreter"},
     {"models", "files"},
     {"ops", "convert", "layout", "node_trace", "scalar"},

@@ -15,7 +15,7 @@ from quantkit.files import Reader, find_format
 from quantkit.files.names import is_stream
 
 if TYPE_CHECKING:
-    from quantkit.analysis.report import Comparison
+    from quantkit.comparison.report import Comparison
 
 _SIDES = ("expected", "actual")
 _TYPES_BY_WIDTH: dict[float, str] = {1: "int8", 2: "int16", 4: "float32"}
@@ -47,7 +47,7 @@ class FileComparer:
     top: int
 
     def compare(self, paths: tuple[str, str], tensor: Described, *, say_how: bool) -> "Comparison":
-        from quantkit.analysis.compare import compare
+        from quantkit.comparison.tensors import compare
 
         files = [self._read(*each, tensor) for each in zip(paths, _SIDES, self.dtypes, strict=True)]
         encoding = self._encoding(files, tensor)

@@ -11,8 +11,8 @@ from quantkit.cli._options import Described, option
 from quantkit.errors import InvalidValueError, QuantkitError
 
 if TYPE_CHECKING:
-    from quantkit.analysis.layers import Layer, Pairing
-    from quantkit.analysis.report import Comparison
+    from quantkit.comparison.layers import Layer, Pairing
+    from quantkit.comparison.report import Comparison
     from quantkit.layout import TraceNode
     from quantkit.models import Model, TensorInfo
 
@@ -64,7 +64,7 @@ def compare_folders(
     like: str | None,
 ) -> FolderReport:
     """`like` is a model in which to look up each layer's own tensor."""
-    from quantkit.analysis.layers import pair_layers
+    from quantkit.comparison.layers import pair_layers
 
     mapping = None if options.map is None else Path(options.map)
     pairing = pair_layers(*folders, mapping, any_name=comparer.reading.in_format is not None)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from quantkit.analysis.ranking import top_k
 from quantkit.cli._console import say, warn
+from quantkit.comparison.ranking import top_k
 from quantkit.errors import FileFormatError
 from quantkit.files import read_text
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from quantkit.analysis.calibrate import METHODS, TYPES, calibrate, find_method, make_scheme
-from quantkit.analysis.statistics import Statistics
+from quantkit.calibration.calibrate import METHODS, TYPES, calibrate, find_method, make_scheme
+from quantkit.calibration.statistics import Statistics
 from quantkit.cli._console import note, print_json, print_table, progress, say
 from quantkit.cli._files import ImageInputOptions, real_batches, stored_encoding
 from quantkit.cli._options import Described, EncodingOptions, Json, encoding_flags, option, refuse_unused
@@ -204,7 +204,7 @@ def _span(values: Any, style: str) -> str:
 def _draw(path: str, statistics: Statistics, encodings: dict[str, Affine | FixedPoint]) -> None:
     from matplotlib.figure import Figure
 
-    from quantkit.analysis import plots
+    from quantkit.calibration import plots
 
     rows = 1 if statistics.axis is None else 2
     figure = Figure(figsize=(10, 4 * rows), layout="constrained")

@@ -142,7 +142,7 @@ def _batches(
 def _calibrated(
     batches: Iterator[np.ndarray], target: Encoding, method: str, symmetric: bool, axis: int | None
 ) -> Encoding:
-    from quantkit.analysis.calibrate import calibrate
+    from quantkit.calibration.calibrate import calibrate
 
     chosen = calibrate(batches, target.dtype, method=method, symmetric=symmetric, axis=axis)
     note(f"{method} chose {encoding_flags(chosen)}")

@@ -23,7 +23,7 @@ from quantkit.errors import InvalidValueError
 from quantkit.files.conversion import REALS, Conversion, is_plain_integer
 
 if TYPE_CHECKING:
-    from quantkit.analysis.summary import Summary
+    from quantkit.comparison.summary import Summary
 
 EXAMPLES = (
     "quantkit dump out.bin --dtype uint8 --scale 0.0078125 --zero-point 128",
@@ -85,7 +85,7 @@ def command(
         writing.save(values, shown, style)
     report: dict[str, object] = {"shape": codes.shape, "dtype": codes.dtype.name}
     if stats:
-        from quantkit.analysis.summary import summarize
+        from quantkit.comparison.summary import summarize
 
         summary = summarize(codes, stored, runtime=tensor.runtime)
         report |= _as_json(summary)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import quantkit as qk
-from quantkit.analysis.calibrate import METHODS
+from quantkit.calibration.calibrate import METHODS
 from tests.calibration_data import sample, squared_error
 
 X = sample("skewed", 6000).reshape(2, 1000, 3)

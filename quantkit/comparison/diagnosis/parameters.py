@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.analysis.diagnosis.case import HUGE, Case, Hypothesis, nearer
-from quantkit.analysis.pair import Side
+from quantkit.comparison.diagnosis.case import HUGE, Case, Hypothesis, nearer
+from quantkit.comparison.pair import Side
 from quantkit.encodings import FixedPoint, code_range
 
 _FIT_ROUNDS = 3

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantkit.analysis.diagnosis.case import Case, Hypothesis, Residual, commonest
-from quantkit.analysis.diagnosis.storage import wrapped
-from quantkit.analysis.pair import Side
+from quantkit.comparison.diagnosis.case import Case, Hypothesis, Residual, commonest
+from quantkit.comparison.diagnosis.storage import wrapped
+from quantkit.comparison.pair import Side
 
 Shape = tuple[int, ...]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.analysis.diagnosis import arithmetic, order, parameters, storage
-from quantkit.analysis.diagnosis.case import Case, Hypothesis
-from quantkit.analysis.diagnosis.evidence import judge
-from quantkit.analysis.pair import Pair
+from quantkit.comparison.diagnosis import arithmetic, order, parameters, storage
+from quantkit.comparison.diagnosis.case import Case, Hypothesis
+from quantkit.comparison.diagnosis.evidence import judge
+from quantkit.comparison.pair import Pair
 
 __all__ = ["Cause", "diagnose"]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from quantkit.analysis.diagnosis.case import Case, Hypothesis, commonest
+from quantkit.comparison.diagnosis.case import Case, Hypothesis, commonest
 
 # Chance saves this many bits once in 2^12 tries.
 _CONVINCING_BITS = 12

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import quantkit as qk
-from quantkit.analysis import plots
-from quantkit.analysis.statistics import Statistics
+from quantkit.calibration import plots
+from quantkit.calibration.statistics import Statistics
 from tests.calibration_data import sample, squared_error
 
 figure = pytest.importorskip("matplotlib.figure", reason="matplotlib is in the plots extra")

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from quantkit.analysis.distribution import Distribution
-from quantkit.analysis.histogram import MAX_VALUES_AT_ONCE, Histogram
 from quantkit.arrays import as_numbers, as_reals
+from quantkit.calibration.distribution import Distribution
+from quantkit.calibration.histogram import MAX_VALUES_AT_ONCE, Histogram
 from quantkit.encodings import Encoding, as_integer, check_encoding, code_range, resolve_axis
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.jit.threads import run_ranges

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import quantkit as qk
-from quantkit.analysis.calibrate import METHODS, TYPES
+from quantkit.calibration.calibrate import METHODS, TYPES
 from tests.calibration_data import SHAPES, least_squared_error, sample, squared_error
 
 pytestmark = pytest.mark.filterwarnings("error")

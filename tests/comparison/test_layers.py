@@ -1,7 +1,7 @@
 import pytest
 
 import quantkit as qk
-from quantkit.analysis.layers import Layer, pair_layers
+from quantkit.comparison.layers import Layer, pair_layers
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from quantkit.analysis.pair import Pair, Side
+from quantkit.comparison.pair import Pair, Side
 from quantkit.encodings import code_range
 
 _SAMPLE = 4096

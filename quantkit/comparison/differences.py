@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantkit.analysis.ranking import top_k
+from quantkit.comparison.ranking import top_k
 from quantkit.jit.cache import load_kernel
 
 # What the kernel records of each block of elements. Sums leave out pairs that are not finite.

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from quantkit.analysis.differences import Bin
-    from quantkit.analysis.pair import Pair
+    from quantkit.comparison.differences import Bin
+    from quantkit.comparison.pair import Pair
 
 _STRIPS = 400
 _MAP_CELLS = 256  # along each side

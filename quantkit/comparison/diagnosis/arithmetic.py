@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from quantkit.analysis.diagnosis.case import Case, Hypothesis, nearer
-from quantkit.analysis.diagnosis.storage import wrapped
-from quantkit.analysis.pair import Side
 from quantkit.arrays import as_reals
+from quantkit.comparison.diagnosis.case import Case, Hypothesis, nearer
+from quantkit.comparison.diagnosis.storage import wrapped
+from quantkit.comparison.pair import Side
 from quantkit.convert import dequantize, quantize
 from quantkit.encodings import Affine, Encoding
 from quantkit.runtimes import RUNTIMES

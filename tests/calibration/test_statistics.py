@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import quantkit as qk
-from quantkit.analysis.calibrate import METHODS
-from quantkit.analysis.statistics import Statistics, distributions
+from quantkit.calibration.calibrate import METHODS
+from quantkit.calibration.statistics import Statistics, distributions
 from tests.calibration_data import SHAPES, sample, squared_error
 
 

@@ -9,10 +9,10 @@ from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING
 
-from quantkit.analysis import range_search
-from quantkit.analysis.distribution import Distribution
-from quantkit.analysis.range_search import Levels, Scheme
-from quantkit.analysis.statistics import Statistics, distributions, gather
+from quantkit.calibration import range_search
+from quantkit.calibration.distribution import Distribution
+from quantkit.calibration.range_search import Levels, Scheme
+from quantkit.calibration.statistics import Statistics, distributions, gather
 from quantkit.encodings import Affine, FixedPoint, code_range, element_type
 from quantkit.errors import InvalidValueError, QuantkitWarning, check_choice
 

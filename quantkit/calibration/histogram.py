@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantkit.analysis.distribution import Distribution
+from quantkit.calibration.distribution import Distribution
 from quantkit.jit.cache import load_kernel
 
 # The kernel packs a count of up to 24 bits above a sum of as many 16-bit offsets.

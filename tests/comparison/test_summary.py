@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import quantkit as qk
-from quantkit.analysis.summary import summarize
+from quantkit.comparison.summary import summarize
 
 
 def test_figures_skip_what_is_not_finite():

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from quantkit.analysis.diagnosis import Cause, diagnose
-from quantkit.analysis.differences import Differences, measure
-from quantkit.analysis.pair import Pair, make_pair, unequal_lengths
-from quantkit.analysis.report import Comparison, Element, Summary
+from quantkit.comparison.diagnosis import Cause, diagnose
+from quantkit.comparison.differences import Differences, measure
+from quantkit.comparison.pair import Pair, make_pair, unequal_lengths
+from quantkit.comparison.report import Comparison, Element, Summary
 from quantkit.encodings import Encoding, as_integer, check_encoding, code_range
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.runtimes import find_runtime

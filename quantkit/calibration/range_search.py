@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantkit.analysis.distribution import Distribution
+from quantkit.calibration.distribution import Distribution
 from quantkit.encodings import MAX_POSITION
 
 _FLOAT32 = np.finfo(np.float32)

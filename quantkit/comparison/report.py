@@ -12,9 +12,9 @@ import numpy as np
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from quantkit.analysis.diagnosis import Cause
-    from quantkit.analysis.differences import Bin
-    from quantkit.analysis.pair import Pair
+    from quantkit.comparison.diagnosis import Cause
+    from quantkit.comparison.differences import Bin
+    from quantkit.comparison.pair import Pair
 
 _SIX_DECIMALS = 1e-6
 _TEXT_BAR = 30  # characters
@@ -113,7 +113,7 @@ class Comparison:
 
     def plot(self) -> Figure:
         """A figure of the histogram and of where the errors lie. Needs matplotlib."""
-        from quantkit.analysis.comparison_plot import draw
+        from quantkit.comparison.plot import draw
 
         return draw(self._pair, self.histogram, self._headline())
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from quantkit.analysis.calibrate import make_scheme
-from quantkit.analysis.range_search import minmax, try_scales
-from quantkit.analysis.statistics import channel_losses, decibels, distributions, gather
+from quantkit.calibration.calibrate import make_scheme
+from quantkit.calibration.range_search import minmax, try_scales
+from quantkit.calibration.statistics import channel_losses, decibels, distributions, gather
 from quantkit.encodings import Affine, Encoding, check_encoding, code_range
 from quantkit.errors import InvalidTypeError, InvalidValueError, import_extra
 from quantkit.ops.arithmetic import ACTIVATIONS, add

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from quantkit.analysis.diagnosis.case import Case, Hypothesis, Residual, nearer
-from quantkit.analysis.pair import Side
+from quantkit.comparison.diagnosis.case import Case, Hypothesis, Residual, nearer
+from quantkit.comparison.pair import Side
 from quantkit.encodings import INTEGER_TYPES, code_range
 
 # Wider arrays are often just containers, as Python's lists and text become.

@@ -1,1 +1,0 @@
-"""Comparison, diagnosis, calibration and plots. Each module is imported on its own, when needed."""

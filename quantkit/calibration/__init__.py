@@ -1,0 +1,1 @@
+"""Choosing quantization parameters from data. Each module is imported on its own, when needed."""
