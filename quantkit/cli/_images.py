@@ -7,7 +7,7 @@ from quantkit.cli._sides import Sides
 from quantkit.encodings import Affine, code_range
 from quantkit.errors import InvalidValueError
 from quantkit.files import find_format
-from quantkit.files.image import ImageReader, geometry
+from quantkit.files.formats.image import ImageReader, geometry
 
 
 def check_image_layout(files: list[str], in_format: str | None, layout: str, sides: Sides) -> None:

@@ -10,7 +10,7 @@ from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Encoding, Plain
 from quantkit.errors import InvalidValueError
 from quantkit.files import Reader
 from quantkit.files.conversion import is_plain_integer
-from quantkit.files.image import ImageReader
+from quantkit.files.formats.image import ImageReader
 
 
 def _source_option(flag: str, metavar: str, help: str) -> Any:

@@ -34,7 +34,7 @@ from quantkit.cli._sides import SourceOptions, describe_sides, source_encoding
 from quantkit.encodings import Encoding, code_range
 from quantkit.errors import InvalidValueError
 from quantkit.files.conversion import REALS, Conversion, is_plain_integer
-from quantkit.files.image import ImageReader
+from quantkit.files.formats.image import ImageReader
 from quantkit.files.names import is_stream
 
 EXAMPLES = (

@@ -13,7 +13,7 @@ from quantkit.encodings import Affine, Encoding, Plain, code_range, resolve_axis
 from quantkit.errors import InvalidValueError, QuantkitError
 from quantkit.files.names import Shape
 from quantkit.files.reader import Reader
-from quantkit.files.tokens import CodeError
+from quantkit.files.text.tokens import CodeError
 
 REALS = Plain("float32")
 _QUANTIZE_OR_CAST = "To quantize, give --scale and --zero-point, or --like MODEL; to truncate, give --cast."

@@ -14,7 +14,7 @@ from quantkit.encodings import ELEMENT_TYPES, as_integer, element_type
 from quantkit.errors import InvalidValueError, QuantkitError, QuantkitWarning, check_choice
 from quantkit.files.names import Shape, shape_from_name
 from quantkit.files.source import Source
-from quantkit.files.tokens import CodeError
+from quantkit.files.text.tokens import CodeError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike

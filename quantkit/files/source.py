@@ -11,7 +11,7 @@ from typing import Any
 
 from quantkit.errors import FileFormatError
 from quantkit.files.names import FilePath, as_text, is_compressed
-from quantkit.files.tokens import CodeError
+from quantkit.files.text.tokens import CodeError
 
 _HEAD_BYTES = 1 << 16
 _MOST_SMALL_FILE = 1 << 26

@@ -20,6 +20,8 @@ Contents: TypeAlias = bytes | mmap.mmap
 
 
 class _Format(NamedTuple):
+    #: Its `read(contents, folder)` reads such a file. Companion files lie in `folder`.
+    module: str
     description: str
     suffixes: tuple[str, ...]
     #: A pattern for the start of such a file.
@@ -28,15 +30,15 @@ class _Format(NamedTuple):
     always_signed: bool = False
 
 
-# Each is read by `read(contents, folder)` in the module of that name; companion files lie in `folder`.
 _FORMATS = {
-    "nb": _Format("a compiled Vivante network", (".nb", ".nbg"), rb"VPMN", always_signed=True),
-    "tflite": _Format("a TFLite model", (".tflite", ".lite"), rb"....TFL3", always_signed=True),
+    "nb": _Format("nb", "a compiled Vivante network", (".nb", ".nbg"), rb"VPMN", always_signed=True),
+    "tflite": _Format("tflite", "a TFLite model", (".tflite", ".lite"), rb"....TFL3", always_signed=True),
     "onnx": _Format(
-        "an ONNX model", (".onnx",), rb"\x08[\x03-\x20][\x12\x3a]"
+        "onnx", "an ONNX model", (".onnx",), rb"\x08[\x03-\x20][\x12\x3a]"
     ),  # IR version; producer or graph
-    "nbg_meta": _Format("Acuity's nbg_meta.json", (".json",), rb'\s*\{\s*"Inputs"'),
+    "nbg_meta": _Format("nbg_meta", "Acuity's nbg_meta.json", (".json",), rb'\s*\{\s*"Inputs"'),
     "quantize": _Format(
+        "acuity_quantize",
         "Acuity's .quantize file",
         (".quantize", ".quantilize", ".yaml", ".yml"),
         rb"([^\0]*\n)?quantize_parameters:",
@@ -76,7 +78,7 @@ def read_model(path: str | os.PathLike[str], *, format: str | None = None) -> Mo
             # Mapped, because the weights are most of a model and are never looked at.
             mapped = path.is_file()
             contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else head + file.read()
-        model: Model = import_module(f"{__name__}.{format}").read(contents, path.parent)
+        model: Model = import_module(f"{__name__}.{_FORMATS[format].module}").read(contents, path.parent)
     except FileFormatError as error:
         raise FileFormatError(f"{path}: {error}") from None
     return model if model.name else replace(model, name=path.stem)

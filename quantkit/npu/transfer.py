@@ -10,7 +10,7 @@ import numpy as np
 from quantkit import files
 from quantkit.convert import count_losses
 from quantkit.errors import InvalidValueError, QuantkitWarning
-from quantkit.files.image import ImageReader
+from quantkit.files.formats.image import ImageReader
 from quantkit.npu.values import decode, encode, fitted, is_wide, stored_type
 
 if TYPE_CHECKING:

@@ -146,7 +146,7 @@ def test_losses_are_reported(shell):
 @pytest.mark.parametrize("axis", [0, 1, 2, 3])
 @pytest.mark.parametrize("layout", ["abcd", "adbc"])
 def test_channels_and_layout_wherever_a_chunk_ends(shell, monkeypatch, axis, layout):
-    monkeypatch.setattr("quantkit.files.raw.CHUNK_ELEMENTS", 7)
+    monkeypatch.setattr("quantkit.files.formats.raw.CHUNK_ELEMENTS", 7)
     codes = np.random.default_rng(0).integers(-9, 9, (2, 3, 4, 5))
     source_scales = 2.0 ** np.arange(4)  # along axis 2
     codes.astype(np.int16).tofile("in.bin")

@@ -1,6 +1,7 @@
 import pytest
 
-from quantkit.files import commented, text_blocks
+from quantkit.files.text import blocks as text_blocks
+from quantkit.files.text import commented
 
 
 @pytest.fixture

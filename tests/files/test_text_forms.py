@@ -10,7 +10,7 @@ import pytest
 
 import quantkit as qk
 from quantkit import files
-from quantkit.files import text_blocks
+from quantkit.files.text import blocks as text_blocks
 
 pytestmark = pytest.mark.filterwarnings("error")
 CASES = json.loads(Path(__file__).with_name("input_cases.json").read_text())

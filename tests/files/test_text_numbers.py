@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import quantkit as qk
-from quantkit.files import text_forms
+from quantkit.files.text import forms as text_forms
 
 libc = ctypes.CDLL(None)
 libc.strtof.restype = ctypes.c_float

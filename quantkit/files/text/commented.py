@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from quantkit.files.source import Source, text_stream
-from quantkit.files.tokens import MAX_TOKEN
+from quantkit.files.text.tokens import MAX_TOKEN
 
 BLOCK_CHARACTERS = 1 << 19
 _COMMENT = re.compile(r"//[^\n]*|/\*(?s:.*?)(?:\*/|(?P<unclosed>\Z))")

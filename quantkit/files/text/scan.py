@@ -7,10 +7,11 @@ import numpy as np
 
 from quantkit.arrays import FLOAT32
 from quantkit.encodings import code_range
-from quantkit.files import text_forms, tokens
 from quantkit.files.reader import INT64
-from quantkit.files.text_blocks import Block
-from quantkit.files.text_forms import Commas
+from quantkit.files.text import forms as text_forms
+from quantkit.files.text import tokens
+from quantkit.files.text.blocks import Block
+from quantkit.files.text.forms import Commas
 from quantkit.jit.cache import load_kernel
 from quantkit.kernels.text import report as field
 

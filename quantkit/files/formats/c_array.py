@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from quantkit.arrays import FLOAT32
-from quantkit.files import tokens
-from quantkit.files.commented import uncommented_blocks
+from quantkit.files.formats.raw import check_byte_count
 from quantkit.files.names import Shape
-from quantkit.files.raw import check_byte_count
 from quantkit.files.reader import MAX_RANK, Reader, file_type
+from quantkit.files.text import tokens
+from quantkit.files.text.commented import uncommented_blocks
 
 _MOST_PRELUDE = 1 << 22
 _ARRAY_OPENING = rb"\][^;=\[\]{}]{0,200}=\s*\{"

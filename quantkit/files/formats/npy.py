@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from quantkit.encodings import element_type
-from quantkit.files.raw import RawWriter, read_elements
+from quantkit.files.formats.raw import RawWriter, read_elements
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader, checked_shape
 from quantkit.files.source import NPY_MAGIC
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import IO, NamedTuple
 
 from quantkit.files.source import Source, is_wide, text_stream
-from quantkit.files.tokens import MAX_TOKEN
+from quantkit.files.text.tokens import MAX_TOKEN
 from quantkit.kernels.text.report import PADDING
 
 BLOCK_BYTES = 1 << 20

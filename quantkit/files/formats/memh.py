@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.files import tokens
-from quantkit.files.commented import uncommented_blocks
 from quantkit.files.reader import Reader
+from quantkit.files.text import tokens
+from quantkit.files.text.commented import uncommented_blocks
 from quantkit.files.writer import Writer
 
 _HEX_DIGITS, _SPACES = b"0123456789abcdefABCDEF", b" \t\n\v\f"

@@ -10,8 +10,8 @@ from quantkit.arrays import FLOAT32
 from quantkit.encodings import Affine, Encoding, FixedPoint
 from quantkit.errors import InvalidValueError
 from quantkit.files.c_syntax import c_identifier, name_of_file
+from quantkit.files.formats.text_writer import print_numbers
 from quantkit.files.names import is_stream, plain_name
-from quantkit.files.text_writer import print_numbers
 from quantkit.files.writer import Writer
 
 

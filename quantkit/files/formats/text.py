@@ -10,13 +10,14 @@ import numpy as np
 
 from quantkit.arrays import FLOAT32
 from quantkit.errors import FileFormatError
-from quantkit.files import text_forms, tokens
 from quantkit.files.names import plain_name
 from quantkit.files.pipeline import pipeline, useful_threads
 from quantkit.files.reader import INT64, Reader
-from quantkit.files.text_blocks import Block, Lookahead, read_blocks
-from quantkit.files.text_forms import Commas, Line
-from quantkit.files.text_scan import Scan, Syntax, scan_block
+from quantkit.files.text import forms as text_forms
+from quantkit.files.text import tokens
+from quantkit.files.text.blocks import Block, Lookahead, read_blocks
+from quantkit.files.text.forms import Commas, Line
+from quantkit.files.text.scan import Scan, Syntax, scan_block
 from quantkit.kernels.text import report as field
 
 _MOST_TITLE_LINES = 10_000

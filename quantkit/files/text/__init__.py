@@ -1,0 +1,1 @@
+"""Reading numbers out of text, for the formats that are text."""
