@@ -1,9 +1,4 @@
-"""The `quantkit` command: how it starts, and how each kind of failure ends it.
-
-Each module here without a leading underscore is the command of that name. It defines `command`, a
-function or a `typer.Typer` group, and `EXAMPLES`, the command lines that `--help` shows. A command
-fails by raising, and sets another status with `typer.Exit`.
-"""
+"""The `quantkit` command: how it starts, and how each kind of failure ends it."""
 
 import gc
 import os

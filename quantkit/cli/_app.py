@@ -45,10 +45,10 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     # Plain help loads no renderer, and never takes brackets for markup or cuts a flag short.
     app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=_SETTINGS)
     app.callback(cls=_Group, epilog="\n".join(_EXAMPLES))(_root)
-    names = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py"))
+    names = sorted(path.stem for path in Path(__file__).parent.glob("commands/[a-z]*.py"))
     # Start-up is most of a typical run, so only the command that was asked for is imported.
     for name in [name for name in names if name in arguments[:1]] or names:
-        module = import_module(f"{__package__}.{name}")
+        module = import_module(f"{__package__}.commands.{name}")
         epilog = "\n".join(getattr(module, "EXAMPLES", ()))
         if isinstance(module.command, typer.Typer):
             app.add_typer(module.command, name=name, cls=_Group, epilog=epilog)

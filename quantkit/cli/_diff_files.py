@@ -8,7 +8,7 @@ import numpy as np
 
 from quantkit.cli._console import note
 from quantkit.cli._files import ImageInputOptions, InputOptions
-from quantkit.cli._options import Described
+from quantkit.cli._options import TensorDescription
 from quantkit.encodings import FLOAT_TYPES, INTEGER_TYPES, Affine, Encoding
 from quantkit.errors import FileFormatError, InvalidValueError
 from quantkit.files import Reader, find_format
@@ -46,7 +46,7 @@ class FileComparer:
     tolerance: float
     top: int
 
-    def compare(self, paths: tuple[str, str], tensor: Described, *, say_how: bool) -> "Comparison":
+    def compare(self, paths: tuple[str, str], tensor: TensorDescription, *, say_how: bool) -> "Comparison":
         from quantkit.comparison.tensors import compare
 
         files = [self._read(*each, tensor) for each in zip(paths, _SIDES, self.dtypes, strict=True)]
@@ -66,7 +66,7 @@ class FileComparer:
                 f"{files[0].name} and {files[1].name}: {error}{_type_hint(files)}"
             ) from None
 
-    def _read(self, path: str, side: str, own_type: str | None, tensor: Described) -> _File:
+    def _read(self, path: str, side: str, own_type: str | None, tensor: TensorDescription) -> _File:
         format = find_format(path, self.reading.in_format, writing=False).name
         if format == "image":
             with self.reading.open(path, tensor.shape) as reader:
@@ -81,7 +81,7 @@ class FileComparer:
         with InputOptions.open(self.reading, path, None) as reader:
             return _take(reader, side, own_type, tensor.dtype)
 
-    def _encoding(self, files: list[_File], tensor: Described) -> Encoding | None:
+    def _encoding(self, files: list[_File], tensor: TensorDescription) -> Encoding | None:
         if tensor.dtype is None and not tensor.has_parameters:
             return None
         known = [*self.dtypes, *(file.values.dtype.name for file in files)]
@@ -146,7 +146,7 @@ def _in_one_unit(*files: _File) -> list[_File]:
     return [changed if file.side == changed.side else file for file in files]
 
 
-def _shaped(files: list[_File], tensor: Described, encoding: Encoding | None) -> list[np.ndarray]:
+def _shaped(files: list[_File], tensor: TensorDescription, encoding: Encoding | None) -> list[np.ndarray]:
     """Each file in the tensor's shape if it has none of its own. One that does not fit may have a header."""
     arrays, shape = [file.values for file in files], tensor.shape
     if shape is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from quantkit.cli._console import note, print_json, print_table, progress, report_error, say
 from quantkit.cli._diff_files import FileComparer
-from quantkit.cli._options import Described, option
+from quantkit.cli._options import TensorDescription, option
 from quantkit.errors import InvalidValueError, QuantkitError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class FolderOptions:
     ] = None
 
 
-class Plan(NamedTuple):
+class LayerReading(NamedTuple):
     """A layer, and what the trace and the model know of it."""
 
     layer: "Layer"
@@ -59,7 +59,7 @@ class FolderReport(NamedTuple):
 def compare_folders(
     folders: tuple[Path, Path],
     comparer: FileComparer,
-    tensor: Described,
+    tensor: TensorDescription,
     options: FolderOptions,
     like: str | None,
 ) -> FolderReport:
@@ -102,7 +102,7 @@ def compare_folders(
     return FolderReport(rows, pairing, first_name, first_report)
 
 
-def _plans(layers: list["Layer"], trace: str | None, like: str | None) -> list[Plan]:
+def _plans(layers: list["Layer"], trace: str | None, like: str | None) -> list[LayerReading]:
     from quantkit.layout import find_node, read_node_trace
     from quantkit.models import read_model
 
@@ -129,7 +129,7 @@ def _plans(layers: list["Layer"], trace: str | None, like: str | None) -> list[P
             own = output if node and layer.uid == max(node.op_uids) else None
         operators = model.operators if model and output else ()
         index = next((each.index for each in operators if any(out is output for out in each.outputs)), None)
-        plans.append(Plan(layer, node, own, index))
+        plans.append(LayerReading(layer, node, own, index))
     if trace is not None and not any(plan.node for plan in plans):
         note(f"{trace} lists none of the layers; it needs the board's names, with _uid_<n>_ in them")
     return plans
@@ -151,14 +151,14 @@ def _output_of(node: "TraceNode | None", model: "Model | None") -> "TensorInfo |
     return None
 
 
-def _own_tensor(default: Described, tensor: "TensorInfo | None") -> Described:
+def _own_tensor(default: TensorDescription, tensor: "TensorInfo | None") -> TensorDescription:
     if tensor is None:
         return default
     is_fixed = tensor.shape is not None and min(tensor.shape, default=0) >= 0
     return default._replace(dtype=tensor.dtype, shape=tensor.shape if is_fixed else None, model_tensor=tensor)
 
 
-def _describe(plan: Plan) -> dict[str, Any]:
+def _describe(plan: LayerReading) -> dict[str, Any]:
     layer, node = plan.layer, plan.node
     return {
         "name": layer.name,

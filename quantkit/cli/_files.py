@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from quantkit.cli._console import note, progress, warn
-from quantkit.cli._options import Described, option, parse_numbers, refuse_unused
+from quantkit.cli._options import TensorDescription, option, parse_numbers, refuse_unused
 from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Encoding, Plain
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import Reader, Writer, open_reader, open_writer
@@ -45,7 +45,7 @@ class InputOptions:
         return open_reader(path, shape=shape, format=self.in_format, decimal=self.decimal)
 
     @contextmanager
-    def open_tensor(self, path: str, tensor: Described) -> Iterator[Reader]:
+    def open_tensor(self, path: str, tensor: TensorDescription) -> Iterator[Reader]:
         """`open` in the tensor's shape. A file of another size is told which of the model's tensors fit."""
         try:
             with self.open(path, tensor.shape) as reader:
@@ -206,7 +206,7 @@ def _identity(path: str, standard_stream: Any) -> tuple[int, int] | None:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
-def stored_encoding(reader: Reader, tensor: Described, *, type_flag: str = "--dtype") -> Encoding:
+def stored_encoding(reader: Reader, tensor: TensorDescription, *, type_flag: str = "--dtype") -> Encoding:
     """The encoding of the elements in a file, given what the options say of its tensor.
 
     A type that was typed makes text hold codes. One from --like does so only if the text looks it,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from quantkit.cli._convert_options import Sides
 from quantkit.cli._options import Parameters
-from quantkit.cli._sides import Sides
 from quantkit.encodings import Affine, code_range
 from quantkit.errors import InvalidValueError
 from quantkit.files import find_format

@@ -174,7 +174,7 @@ class Parameters(NamedTuple):
         return numbers
 
 
-class Described(NamedTuple):
+class TensorDescription(NamedTuple):
     """What the ENCODING options say about a tensor. `dtype` and `shape` are None if they do not say."""
 
     dtype: str | None
@@ -200,7 +200,7 @@ class Described(NamedTuple):
                 fitting.append(f"--tensor {selector}")
         return f"\nIt fits {' or '.join(fitting)}." if fitting else ""
 
-    def with_type(self, dtype: str | None) -> "Described":
+    def with_type(self, dtype: str | None) -> "TensorDescription":
         """The same, once `dtype` from the command line is known to suit the other options."""
         if dtype is None:
             return self
@@ -270,7 +270,7 @@ class EncodingOptions:
         ),
     ] = None
 
-    def resolve(self, dtype: str | None, *, side: Literal["input", "output"]) -> Described:
+    def resolve(self, dtype: str | None, *, side: Literal["input", "output"]) -> TensorDescription:
         """Check the options against each other and `dtype`. --like defaults to the first tensor of `side`."""
         runtime = DEFAULT_RUNTIME if self.runtime is None else self.runtime
         check_choice("runtime", runtime, RUNTIMES)
@@ -278,7 +278,7 @@ class EncodingOptions:
         parameters = Parameters(self.scale, self.zero_point, self.axis, self.fixed_point)
         if self.like is None:
             refuse_unused("chooses a model's tensor, so it needs --like MODEL", tensor=self.tensor)
-            return Described(None, shape, runtime, parameters, None).with_type(dtype)
+            return TensorDescription(None, shape, runtime, parameters, None).with_type(dtype)
 
         if parameters.given:
             raise InvalidValueError(f"--like supplies the parameters, so leave out {parameters.given[0]}")
@@ -286,9 +286,9 @@ class EncodingOptions:
         others = _others(model, tensor) if self.tensor is None and shape is None else ()
         if shape is None and _has_fixed_shape(tensor):
             shape = tensor.shape
-        return Described(tensor.dtype, shape, runtime, parameters, tensor, alternatives=others).with_type(
-            dtype
-        )
+        return TensorDescription(
+            tensor.dtype, shape, runtime, parameters, tensor, alternatives=others
+        ).with_type(dtype)
 
 
 def _has_fixed_shape(tensor: "TensorInfo") -> bool:

@@ -18,7 +18,7 @@ from quantkit.files.reader import CHUNK_ELEMENTS
 QUANTKIT = [sys.executable, "-m", "quantkit"]
 QUANTIZE = ["--to", "uint8", "--scale", "0.5", "--zero-point", "3"]
 FROM_A_PIPE = [*QUANTKIT, "convert", "-", "--in-format", "raw", "--from", "uint8", "--to", "uint8"]
-COMMANDS = sorted(path.stem for path in Path(cli_package.__file__).parent.glob("[a-z]*.py"))
+COMMANDS = sorted(path.stem for path in Path(cli_package.__file__).parent.glob("commands/[a-z]*.py"))
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's devices and unnamed files")
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import quantkit as qk
-from quantkit.cli.inspect import command as inspect
+from quantkit.cli.commands.inspect import command as inspect
 from quantkit.errors import FileFormatError
 from tests.example_models import NBG_META, QUANTIZE, typical_onnx, typical_tflite
 from tests.nb_files import nb_file

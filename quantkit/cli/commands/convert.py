@@ -8,6 +8,7 @@ import numpy as np
 import typer
 
 from quantkit.cli._console import note, progress, warn
+from quantkit.cli._convert_options import SourceOptions, describe_sides, source_encoding
 from quantkit.cli._files import (
     FloatFormat,
     ImageInputOptions,
@@ -21,16 +22,15 @@ from quantkit.cli._folder import output_folder, outputs_in
 from quantkit.cli._images import check_image_layout, saturation_hint
 from quantkit.cli._options import (
     TYPE_NAMES,
-    Described,
     EncodingOptions,
     Rounding,
+    TensorDescription,
     encoding_flags,
     option,
     parse_layout,
     refuse_unused,
     rounding_for,
 )
-from quantkit.cli._sides import SourceOptions, describe_sides, source_encoding
 from quantkit.encodings import Encoding, code_range
 from quantkit.errors import InvalidValueError
 from quantkit.files.conversion import REALS, Conversion, is_plain_integer
@@ -118,7 +118,7 @@ def command(
 def _batches(
     files: list[str],
     reading: ImageInputOptions,
-    source: Described,
+    source: TensorDescription,
     permutation: tuple[int, ...] | None,
     *,
     whole: bool,
@@ -149,7 +149,7 @@ def _calibrated(
     return chosen
 
 
-def _report_losses(conversion: Conversion, described: Described) -> None:
+def _report_losses(conversion: Conversion, described: TensorDescription) -> None:
     target, losses = conversion.target, []
     if conversion.saturated:
         loss = f"{conversion.saturated} of {conversion.count} values saturated"

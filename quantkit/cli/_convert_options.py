@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from quantkit.cli._console import note
 from quantkit.cli._files import stored_encoding
-from quantkit.cli._options import Described, EncodingOptions, Parameters, option
+from quantkit.cli._options import EncodingOptions, Parameters, TensorDescription, option
 from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Encoding, Plain
 from quantkit.errors import InvalidValueError
 from quantkit.files import Reader
@@ -40,8 +40,8 @@ class SourceOptions:
 class Sides(NamedTuple):
     """What the options say of each side. The shape to read is the source's."""
 
-    source: Described
-    target: Described
+    source: TensorDescription
+    target: TensorDescription
 
 
 def describe_sides(

@@ -13,10 +13,17 @@ import typer
 from quantkit.calibration.calibrate import METHODS, TYPES, calibrate, find_method, make_scheme
 from quantkit.calibration.statistics import Statistics
 from quantkit.cli._console import note, print_json, print_table, progress, say
+from quantkit.cli._convert_options import SourceOptions, describe_sides
 from quantkit.cli._files import ImageInputOptions, real_batches, stored_encoding
-from quantkit.cli._options import Described, EncodingOptions, Json, encoding_flags, option, refuse_unused
+from quantkit.cli._options import (
+    EncodingOptions,
+    Json,
+    TensorDescription,
+    encoding_flags,
+    option,
+    refuse_unused,
+)
 from quantkit.cli._picture import check_picture, save_picture
-from quantkit.cli._sides import SourceOptions, describe_sides
 from quantkit.encodings import Affine, FixedPoint, code_range
 from quantkit.errors import InvalidValueError, QuantkitWarning
 from quantkit.files import format_of
@@ -132,7 +139,9 @@ def _files_in(path: str, in_format: str | None) -> list[str]:
     return [str(file) for file in files]
 
 
-def _read(files: list[str], reading: ImageInputOptions, described: Described, axis: int | None) -> Statistics:
+def _read(
+    files: list[str], reading: ImageInputOptions, described: TensorDescription, axis: int | None
+) -> Statistics:
     statistics = Statistics(axis=axis)
     with progress(_counted(len(files), "file"), len(files)) as advance:
         for file in files:
@@ -146,7 +155,7 @@ def _read(files: list[str], reading: ImageInputOptions, described: Described, ax
 
 
 def _batches(
-    file: str, reading: ImageInputOptions, described: Described, *, whole: bool, shown: bool
+    file: str, reading: ImageInputOptions, described: TensorDescription, *, whole: bool, shown: bool
 ) -> Iterator[np.ndarray]:
     with reading.open(file, described.shape) as reader:
         stored = stored_encoding(reader, described, type_flag="--from")
