@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quantkit.encodings import FLOAT_TYPES, code_range
+from quantkit.element_types import FLOAT_TYPES, code_range
 from quantkit.errors import InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:

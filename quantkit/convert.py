@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 import numpy as np
 
 from quantkit.arrays import FLOAT32, as_codes, as_numbers, as_reals
-from quantkit.encodings import FLOAT_TYPES, INTEGER_TYPES, Encoding, Plain, check_encoding, code_range
+from quantkit.element_types import FLOAT_TYPES, INTEGER_TYPES, code_range
+from quantkit.encodings import Encoding, Plain, check_encoding
 from quantkit.errors import QuantkitError, check_choice
 from quantkit.kernels.elementwise.broadcast import Loop, check_out
 from quantkit.kernels.elementwise.rows import Shape

@@ -9,35 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
+from quantkit.element_types import FLOAT_TYPES, INTEGER_TYPES, code_range, element_type
+from quantkit.errors import InvalidTypeError, InvalidValueError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-INTEGER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32")
-FLOAT_TYPES = ("float16", "bfloat16", "float32")
-ELEMENT_TYPES = INTEGER_TYPES + FLOAT_TYPES
 MAX_POSITION = 30  # the vendors' code shifts an int32 by the position
-
-
-def element_type(dtype: DTypeLike, choices: tuple[str, ...] = ELEMENT_TYPES) -> np.dtype[Any]:
-    """The native-order NumPy type for a name or type, which must be one of `choices`."""
-    try:
-        name = dtype if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name
-    except (TypeError, ValueError):
-        raise InvalidTypeError(f"{dtype!r} is not an element type, such as 'uint8'") from None
-    check_choice("type", name, choices)
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
-
-
-def code_range(dtype: DTypeLike) -> tuple[int, int]:
-    """The lowest and highest code of an integer type."""
-    limits = np.iinfo(np.dtype(dtype).name)
-    return int(limits.min), int(limits.max)
 
 
 def as_integer(what: str, value: object) -> int:
@@ -123,7 +101,7 @@ class Affine(_Base):
     def __init__(
         self, dtype: DTypeLike, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
     ) -> None:
-        dtype = element_type(dtype, INTEGER_TYPES)
+        dtype = element_type(dtype, INTEGER_TYPES).dtype
         scales, zero_points = _checked_scales(scale), _checked_zero_points(zero_point, dtype)
         if scales.ndim and zero_points.ndim and scales.size != zero_points.size:
             raise InvalidValueError(f"there are {scales.size} scales but {zero_points.size} zero points")
@@ -186,7 +164,7 @@ class FixedPoint(_Base):
             raise InvalidValueError(
                 f"the fixed-point position must be from -{MAX_POSITION} to {MAX_POSITION}, not {position}"
             )
-        self._set(dtype=element_type(dtype, INTEGER_TYPES), position=position)
+        self._set(dtype=element_type(dtype, INTEGER_TYPES).dtype, position=position)
 
     def as_affine(self) -> Affine:
         """The affine encoding with the same codes."""
@@ -209,7 +187,7 @@ class Plain(_Base):
     dtype: np.dtype[Any]
 
     def __init__(self, dtype: DTypeLike) -> None:
-        self._set(dtype=element_type(dtype))
+        self._set(dtype=element_type(dtype).dtype)
 
     def as_affine(self) -> Affine:
         """The affine encoding whose codes mean the same. Float types have none."""

@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 from types import MappingProxyType
 from typing import NamedTuple
 
+from quantkit.element_types import element_type
 from quantkit.errors import check_choice
 
 
@@ -59,7 +60,7 @@ class Runtime(NamedTuple):
 
     def rule_for(self, dtype: str) -> Rule:
         """The rule for codes of the named type."""
-        return self.rule_for_32_bits if self.rule_for_32_bits and dtype.endswith("32") else self.rule
+        return (self.rule_for_32_bits or self.rule) if element_type(dtype).bits == 32 else self.rule
 
     def zero_point_mask(self, dtype: str) -> int:
         """The bits of the zero point that the encoder reads."""

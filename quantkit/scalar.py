@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.encodings import INTEGER_TYPES, MAX_POSITION, code_range, element_type
+from quantkit.element_types import INTEGER_TYPES, code_range, element_type
+from quantkit.encodings import MAX_POSITION
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.jit.one_value import also_in_njit, compiled, on_one_lane, specialised
 from quantkit.kernels.elementwise import affine, halves, integers

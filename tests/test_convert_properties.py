@@ -9,7 +9,7 @@ import pytest
 
 import quantkit as qk
 from quantkit import scalar
-from quantkit.encodings import INTEGER_TYPES, code_range
+from quantkit.element_types import INTEGER_TYPES, code_range
 from tests.golden_cases import assert_same_bits
 from tests.live_runtimes import litert, onnx_runtime
 

@@ -13,7 +13,8 @@ from quantkit.calibration import range_search
 from quantkit.calibration.distribution import Distribution
 from quantkit.calibration.range_search import Levels, Scheme
 from quantkit.calibration.statistics import Statistics, distributions, gather
-from quantkit.encodings import Affine, FixedPoint, code_range, element_type
+from quantkit.element_types import code_range, element_type
+from quantkit.encodings import Affine, FixedPoint
 from quantkit.errors import InvalidValueError, QuantkitWarning, check_choice
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def make_scheme(
     dtype: DTypeLike, *, symmetric: bool = False, narrow_range: bool = False, fixed_point: bool = False
 ) -> Scheme:
     """The levels that `calibrate` may choose from, given these of its options."""
-    lowest, highest = code_range(element_type(dtype, TYPES))
+    lowest, highest = code_range(element_type(dtype, TYPES).dtype)
     if fixed_point not in (False, True):
         raise InvalidValueError(f"fixed_point is True or False, not {fixed_point!r}: the position is chosen")
     if fixed_point and lowest == 0 and (symmetric or narrow_range):

@@ -13,7 +13,8 @@ import numpy as np
 from quantkit.calibration.calibrate import make_scheme
 from quantkit.calibration.range_search import minmax, try_scales
 from quantkit.calibration.statistics import channel_losses, decibels, distributions, gather
-from quantkit.encodings import Affine, Encoding, check_encoding, code_range
+from quantkit.element_types import code_range
+from quantkit.encodings import Affine, Encoding, check_encoding
 from quantkit.errors import InvalidTypeError, InvalidValueError, import_extra
 from quantkit.ops.arithmetic import ACTIVATIONS, add
 

@@ -11,7 +11,8 @@ import numpy as np
 from quantkit.arrays import as_numbers, as_reals
 from quantkit.calibration.distribution import Distribution
 from quantkit.calibration.histogram import MAX_VALUES_AT_ONCE, Histogram
-from quantkit.encodings import Encoding, as_integer, check_encoding, code_range, resolve_axis
+from quantkit.element_types import code_range
+from quantkit.encodings import Encoding, as_integer, check_encoding, resolve_axis
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.jit.threads import run_ranges
 

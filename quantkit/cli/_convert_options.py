@@ -6,7 +6,8 @@ from typing import Annotated, Any, NamedTuple
 from quantkit.cli._console import note
 from quantkit.cli._files import stored_encoding
 from quantkit.cli._options import EncodingOptions, Parameters, TensorDescription, option
-from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Encoding, Plain
+from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES
+from quantkit.encodings import Encoding, Plain
 from quantkit.errors import InvalidValueError
 from quantkit.files import Reader
 from quantkit.files.conversion import is_plain_integer

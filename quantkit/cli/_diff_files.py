@@ -9,7 +9,8 @@ import numpy as np
 from quantkit.cli._console import note
 from quantkit.cli._files import ImageInputOptions, InputOptions
 from quantkit.cli._options import TensorDescription
-from quantkit.encodings import FLOAT_TYPES, INTEGER_TYPES, Affine, Encoding
+from quantkit.element_types import FLOAT_TYPES, INTEGER_TYPES
+from quantkit.encodings import Affine, Encoding
 from quantkit.errors import FileFormatError, InvalidValueError
 from quantkit.files import Reader, find_format
 from quantkit.files.names import is_stream

@@ -14,7 +14,8 @@ import numpy as np
 
 from quantkit.cli._console import note, progress, warn
 from quantkit.cli._options import TensorDescription, option, parse_numbers, refuse_unused
-from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Encoding, Plain
+from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES
+from quantkit.encodings import Encoding, Plain
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import Reader, Writer, open_reader, open_writer
 from quantkit.files.conversion import REALS, Conversion

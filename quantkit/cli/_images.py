@@ -4,7 +4,8 @@ import numpy as np
 
 from quantkit.cli._convert_options import Sides
 from quantkit.cli._options import Parameters
-from quantkit.encodings import Affine, code_range
+from quantkit.element_types import code_range
+from quantkit.encodings import Affine
 from quantkit.errors import InvalidValueError
 from quantkit.files import find_format
 from quantkit.files.formats.image import ImageReader, geometry

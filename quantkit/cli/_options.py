@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import numpy as np
 import typer
 
-from quantkit.encodings import ELEMENT_TYPES, FLOAT_TYPES, Affine, Encoding, FixedPoint, Plain, element_type
+from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES, element_type
+from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.runtimes import ROUNDINGS, RUNTIMES
 
@@ -193,7 +194,7 @@ class TensorDescription(NamedTuple):
         fitting = []
         for selector, tensor in self.alternatives:
             if size is not None and self.model_tensor is not None:
-                fits = size == tensor.size * element_type(tensor.dtype).itemsize
+                fits = size == tensor.size * element_type(tensor.dtype).dtype.itemsize
             else:
                 fits = count == tensor.size
             if fits:

@@ -9,7 +9,8 @@ import numpy as np
 
 from quantkit.arrays import as_numbers, as_reals
 from quantkit.convert import count_losses, dequantize, quantize
-from quantkit.encodings import FLOAT_TYPES, Affine, Encoding, Plain
+from quantkit.element_types import FLOAT_TYPES
+from quantkit.encodings import Affine, Encoding, Plain
 from quantkit.errors import InvalidValueError
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from quantkit.convert import dequantize
-from quantkit.encodings import Affine, Encoding, code_range
+from quantkit.element_types import code_range
+from quantkit.encodings import Affine, Encoding
 
 _MOST_BINS = 16
 

@@ -12,7 +12,8 @@ from quantkit.comparison.diagnosis import Cause, diagnose
 from quantkit.comparison.differences import Differences, measure
 from quantkit.comparison.pair import Pair, make_pair, unequal_lengths
 from quantkit.comparison.report import Comparison, Element, Summary
-from quantkit.encodings import Encoding, as_integer, check_encoding, code_range
+from quantkit.element_types import code_range
+from quantkit.encodings import Encoding, as_integer, check_encoding
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.runtimes import find_runtime
 

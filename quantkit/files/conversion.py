@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from quantkit.convert import count_losses, dequantize, quantize, requantize
-from quantkit.encodings import Affine, Encoding, Plain, code_range, resolve_axis
+from quantkit.element_types import code_range
+from quantkit.encodings import Affine, Encoding, Plain, resolve_axis
 from quantkit.errors import InvalidValueError, QuantkitError
 from quantkit.files.names import Shape
 from quantkit.files.reader import Reader

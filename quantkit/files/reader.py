@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from quantkit.arrays import FLOAT32, as_codes, as_reals
-from quantkit.encodings import ELEMENT_TYPES, as_integer, element_type
+from quantkit.element_types import ELEMENT_TYPES, element_type
+from quantkit.encodings import as_integer
 from quantkit.errors import InvalidValueError, QuantkitError, QuantkitWarning, check_choice
 from quantkit.files.names import Shape, shape_from_name
 from quantkit.files.source import Source
@@ -27,7 +28,7 @@ MAX_RANK = 32
 
 def file_type(dtype: DTypeLike) -> np.dtype[Any]:
     """An encoding's element type, or one of the two wider types that NumPy makes by default."""
-    return element_type(dtype, (*ELEMENT_TYPES, "int64", "float64"))
+    return element_type(dtype, (*ELEMENT_TYPES, "int64", "float64")).dtype
 
 
 def checked_shape(shape: Sequence[int] | None) -> Shape | None:

@@ -10,7 +10,8 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from quantkit.arrays import FLOAT32, as_numbers
-from quantkit.encodings import ELEMENT_TYPES, Encoding
+from quantkit.element_types import ELEMENT_TYPES
+from quantkit.encodings import Encoding
 from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
 from quantkit.files.names import FilePath, is_compressed
 from quantkit.files.output import atomic_output

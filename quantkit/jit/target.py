@@ -9,7 +9,7 @@ from functools import reduce
 from llvmlite import ir
 from numba.core.registry import cpu_target
 
-from quantkit.encodings import code_range
+from quantkit.element_types import code_range
 from quantkit.jit.lanes import Lanes, join
 
 _triple, _, _features = cpu_target.target_context.codegen().magic_tuple()

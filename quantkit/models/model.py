@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from quantkit.encodings import FLOAT_TYPES, Affine, Encoding, FixedPoint, Plain
+from quantkit.element_types import FLOAT_TYPES
+from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
 from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitError
 
 MAX_RANK = 64  # NumPy's limit

@@ -13,7 +13,7 @@ import numpy as np
 import quantkit_openvx as vx
 from quantkit.arrays import as_codes, as_numbers
 from quantkit.convert import dequantize, quantize
-from quantkit.encodings import ELEMENT_TYPES, code_range, element_type
+from quantkit.element_types import ELEMENT_TYPES, code_range, element_type
 from quantkit.errors import InvalidValueError
 from quantkit.models import TensorInfo
 
@@ -41,7 +41,7 @@ def describe(spec: vx.Spec, name: str) -> TensorInfo:
 def stored_type(info: TensorInfo) -> np.dtype[Any]:
     """The NumPy type of the elements. An 8-bit float is held as its bits."""
     if info.dtype in ELEMENT_TYPES:
-        return element_type(info.dtype)
+        return element_type(info.dtype).dtype
     return np.dtype("uint8" if info.dtype.startswith("float8") else info.dtype)
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quantkit.encodings import Encoding, check_encoding, code_range
+from quantkit.element_types import code_range
+from quantkit.encodings import Encoding, check_encoding
 from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
 from quantkit.ops import xnnpack
 from quantkit.ops.multipliers import MAX_SHIFT, quantize_multiplier

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quantkit.arrays import as_codes
-from quantkit.encodings import as_integer, code_range, element_type
+from quantkit.element_types import code_range, element_type
+from quantkit.encodings import as_integer
 from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
 from quantkit.kernels.elementwise.broadcast import Loop, broadcast_shape
 from quantkit.kernels.elementwise.rows import Shape
@@ -44,7 +45,7 @@ class Plan:
     activation_max: int = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        vars(self)["dtype"] = element_type(self.dtype, OPERAND_TYPES)
+        vars(self)["dtype"] = element_type(self.dtype, OPERAND_TYPES).dtype
         low, high = code_range(self.dtype)
         for name, default in ("activation_min", low), ("activation_max", high):
             if getattr(self, name) is None:
@@ -188,7 +189,7 @@ class XnnpackAddPlan(Plan):
     subtract: bool = False
 
     def __post_init__(self) -> None:
-        element_type(self.dtype, OPERAND_TYPES[:2])
+        element_type(self.dtype, OPERAND_TYPES[:2]).dtype
         super().__post_init__()
         self._require(0, 1 << 21, "a_multiplier", "b_multiplier")
         self._require(1, 30, "right_shift")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quantkit.encodings import code_range
+from quantkit.element_types import code_range
 from quantkit.kernels.elementwise.broadcast import Loop
 from quantkit.kernels.elementwise.rows import Shape
 

@@ -10,15 +10,8 @@ import numpy as np
 
 from quantkit.arrays import FLOAT32, as_codes, as_numbers
 from quantkit.convert import dequantize, quantize
-from quantkit.encodings import (
-    FLOAT_TYPES,
-    Encoding,
-    Plain,
-    along_axis,
-    as_integer,
-    check_encoding,
-    resolve_axis,
-)
+from quantkit.element_types import FLOAT_TYPES
+from quantkit.encodings import Encoding, Plain, along_axis, as_integer, check_encoding, resolve_axis
 from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitWarning, check_choice
 from quantkit.kernels.elementwise.broadcast import Loop
 from quantkit.kernels.elementwise.rows import Shape

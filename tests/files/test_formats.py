@@ -11,7 +11,7 @@ import pytest
 
 import quantkit as qk
 from quantkit import files
-from quantkit.encodings import ELEMENT_TYPES, element_type
+from quantkit.element_types import ELEMENT_TYPES, element_type
 
 
 def npy_bytes(array):
@@ -23,7 +23,7 @@ def npy_bytes(array):
 @pytest.mark.parametrize("extension", ["txt", "BIN", "npy", "h", "hex", "txt.gz", "npy.gz"])
 @pytest.mark.parametrize("name", ELEMENT_TYPES)
 def test_round_trip(tmp_path, name, extension):
-    dtype = element_type(name)
+    dtype = element_type(name).dtype
     array = np.frombuffer(np.random.default_rng(0).bytes(600 * dtype.itemsize), dtype).reshape(20, 30).T
     with np.errstate(invalid="ignore"):
         array = np.where(np.isnan(array), dtype.type(0), array)

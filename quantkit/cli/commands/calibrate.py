@@ -24,7 +24,8 @@ from quantkit.cli._options import (
     refuse_unused,
 )
 from quantkit.cli._picture import check_picture, save_picture
-from quantkit.encodings import Affine, FixedPoint, code_range
+from quantkit.element_types import code_range
+from quantkit.encodings import Affine, FixedPoint
 from quantkit.errors import InvalidValueError, QuantkitWarning
 from quantkit.files import format_of
 from quantkit.files.conversion import REALS, Conversion, is_plain_integer

@@ -31,7 +31,8 @@ from quantkit.cli._options import (
     refuse_unused,
     rounding_for,
 )
-from quantkit.encodings import Encoding, code_range
+from quantkit.element_types import code_range
+from quantkit.encodings import Encoding
 from quantkit.errors import InvalidValueError
 from quantkit.files.conversion import REALS, Conversion, is_plain_integer
 from quantkit.files.formats.image import ImageReader

@@ -12,7 +12,7 @@ from quantkit.cli._diff_folders import FolderOptions, compare_folders, print_com
 from quantkit.cli._files import ImageInputOptions
 from quantkit.cli._options import Dtype, EncodingOptions, Json, option, parse_number, refuse_unused
 from quantkit.cli._picture import check_picture, save_picture
-from quantkit.encodings import ELEMENT_TYPES
+from quantkit.element_types import ELEMENT_TYPES
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import format_of
 

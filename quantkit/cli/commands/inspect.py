@@ -10,7 +10,7 @@ import typer
 
 from quantkit.cli._console import note, print_json, print_table, say, warn
 from quantkit.cli._options import Json, option
-from quantkit.encodings import code_range
+from quantkit.element_types import code_range
 from quantkit.errors import InvalidValueError, QuantkitError, check_choice
 from quantkit.models import Model, Operator, TensorInfo, find_problems, operator_plan, read_model
 from quantkit.models.problems import is_quantized_arithmetic

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from quantkit.comparison.pair import Pair, Side
-from quantkit.encodings import code_range
+from quantkit.element_types import code_range
 
 _SAMPLE = 4096
 _REAL_RESOLUTION = 2.0**-15  # of the largest value

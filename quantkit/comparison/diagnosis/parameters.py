@@ -11,7 +11,8 @@ import numpy as np
 
 from quantkit.comparison.diagnosis.case import HUGE, Case, Hypothesis, nearer
 from quantkit.comparison.pair import Side
-from quantkit.encodings import FixedPoint, code_range
+from quantkit.element_types import code_range
+from quantkit.encodings import FixedPoint
 
 _FIT_ROUNDS = 3
 _PILE = 4  # elements

@@ -9,7 +9,7 @@ import numpy as np
 
 from quantkit.comparison.diagnosis.case import Case, Hypothesis, Residual, nearer
 from quantkit.comparison.pair import Side
-from quantkit.encodings import INTEGER_TYPES, code_range
+from quantkit.element_types import INTEGER_TYPES, code_range
 
 # Wider arrays are often just containers, as Python's lists and text become.
 _NARROW_TYPES = ("uint8", "int8", "uint16", "int16")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from quantkit.encodings import element_type
+from quantkit.element_types import element_type
 from quantkit.files.formats.raw import RawWriter, read_elements
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader, checked_shape
 from quantkit.files.source import NPY_MAGIC
@@ -31,7 +31,7 @@ class NpyReader(Reader):
         except (ValueError, TypeError, SyntaxError, TokenError):
             raise source.error("the .npy header is damaged; save the array again") from None
         if stored == np.dtype("V2"):  # all that NumPy records of bfloat16
-            self._stored = native = element_type("bfloat16")
+            self._stored = native = element_type("bfloat16").dtype
         elif stored.kind in "biuf":
             self._stored, native = stored, np.dtype(stored.name)
         else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantkit.arrays import FLOAT32
-from quantkit.encodings import code_range
+from quantkit.element_types import code_range
 from quantkit.files.reader import INT64
 from quantkit.files.text import forms as text_forms
 from quantkit.files.text import tokens

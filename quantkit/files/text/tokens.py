@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.encodings import code_range
+from quantkit.element_types import code_range
 from quantkit.errors import FileFormatError
 
 MAX_TOKEN = 4096

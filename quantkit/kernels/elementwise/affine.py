@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from quantkit.encodings import code_range
+from quantkit.element_types import code_range, element_type
 from quantkit.jit.compiler import Kernel
 from quantkit.jit.lanes import Lanes, branch
 from quantkit.jit.target import (
@@ -75,7 +75,7 @@ def _narrow_code(
     rule: Rule, dtype: str, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes
 ) -> Lanes:
     """`reference_code` for 8- and 16-bit types, in float32 and int32 throughout."""
-    before, unsigned = rule.zero_point is ZeroPoint.BEFORE, dtype.startswith("u")
+    before, unsigned = rule.zero_point is ZeroPoint.BEFORE, not element_type(dtype).is_signed
     t = _value_to_round(rule, x, scale, reciprocal, zero_point)
     # NaN that passes the cap ends as the lowest code, unless it is replaced.
     is_nan, cap = t.is_nan(), t.like(CONVERTIBLE)
@@ -125,9 +125,10 @@ def quantize(rule: Rule, dtype: str, zero_point_type: str, access: Access) -> Ke
     """Operands: x, scale, 1 / scale, and the zero point as a float type that holds it."""
 
     def formula(_: Any, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
-        if dtype.endswith("32"):
+        bits = element_type(dtype).bits
+        if bits == 32:
             return reference_code(rule, dtype, x, scale, zero_point)
-        code = _byte_code if dtype.endswith("8") else _narrow_code
+        code = _byte_code if bits == 8 else _narrow_code
         return code(rule, dtype, x, scale, reciprocal, zero_point)
 
     return elementwise(formula, dtype, ("float32", "float32", "float32", zero_point_type), access)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from quantkit.encodings import code_range
+from quantkit.element_types import code_range
 from quantkit.jit.compiler import Kernel
 from quantkit.jit.lanes import Lanes
 from quantkit.kernels.elementwise.loop import Constants, elementwise
