@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 FLOAT32 = np.dtype(np.float32)
+MAX_RANK = 64  # NumPy's limit, and so that of files, options and models
 
 
 def as_numbers(values: ArrayLike) -> np.ndarray:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import numpy as np
 import typer
 
+from quantkit.arrays import MAX_RANK
 from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES, element_type
 from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
 from quantkit.errors import InvalidValueError, check_choice
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from quantkit.models import Model, TensorInfo
 
 DEFAULT_RUNTIME = "vnn"
-_MAX_RANK = 32
 _MAX_ELEMENTS = 2**60  # the size in bytes must fit 64 bits
 
 
@@ -88,8 +88,8 @@ def parse_shape(text: str, flag: str = "--shape") -> tuple[int, ...]:
     items = _items(text, r"\s*[,xX\xd7]\s*|\s+")
     if not all(re.fullmatch(r"0*[1-9][0-9]{0,29}", item) for item in items):
         raise InvalidValueError(f"{flag} takes positive sizes such as 1,224,224,3, not {text!r}")
-    if len(items) > _MAX_RANK:
-        raise InvalidValueError(f"{flag} has {len(items)} dimensions, and the limit is {_MAX_RANK}")
+    if len(items) > MAX_RANK:
+        raise InvalidValueError(f"{flag} has {len(items)} dimensions, and the limit is {MAX_RANK}")
     shape = tuple(map(int, items))
     if math.prod(shape) > _MAX_ELEMENTS:
         raise InvalidValueError(f"{flag} {text} has {math.prod(shape)} elements, more than any file holds")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from quantkit.arrays import FLOAT32, as_codes, as_reals
+from quantkit.arrays import FLOAT32, MAX_RANK, as_codes, as_reals
 from quantkit.element_types import ELEMENT_TYPES, element_type
 from quantkit.encodings import as_integer
 from quantkit.errors import InvalidValueError, QuantkitError, QuantkitWarning, check_choice
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 DECIMAL_MARKS = ("point", "comma")
 CHUNK_ELEMENTS = 1 << 20
 INT64 = np.dtype(np.int64)
-MAX_RANK = 32
 
 
 def file_type(dtype: DTypeLike) -> np.dtype[Any]:

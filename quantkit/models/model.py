@@ -12,8 +12,6 @@ from quantkit.element_types import FLOAT_TYPES
 from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
 from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitError
 
-MAX_RANK = 64  # NumPy's limit
-
 # The reasons for missing parameters that are the model's fault, and not a limit of its format.
 NO_SCALE, NO_ZERO_POINT, NO_POSITION = (
     f"the file stores no {what} for it" for what in ("scale", "zero point", "position")

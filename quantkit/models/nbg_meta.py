@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
+from quantkit.arrays import MAX_RANK
 from quantkit.errors import FileFormatError
 from quantkit.models import acuity
-from quantkit.models.model import MAX_RANK, Model, TensorInfo
+from quantkit.models.model import Model, TensorInfo
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from quantkit.arrays import MAX_RANK
 from quantkit.errors import FileFormatError, import_extra
-from quantkit.models.model import MAX_RANK, Model, TensorInfo, with_affine, without_parameters
+from quantkit.models.model import Model, TensorInfo, with_affine, without_parameters
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import tflite
 from flatbuffers.number_types import Int32Flags
 
+from quantkit.arrays import MAX_RANK
 from quantkit.errors import FileFormatError
-from quantkit.models.model import MAX_RANK, Model, Operator, TensorInfo, with_affine, without_parameters
+from quantkit.models.model import Model, Operator, TensorInfo, with_affine, without_parameters
 from quantkit.node_trace import operator_name
 
 if TYPE_CHECKING:

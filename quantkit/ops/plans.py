@@ -189,7 +189,7 @@ class XnnpackAddPlan(Plan):
     subtract: bool = False
 
     def __post_init__(self) -> None:
-        element_type(self.dtype, OPERAND_TYPES[:2]).dtype
+        element_type(self.dtype, OPERAND_TYPES[:2])
         super().__post_init__()
         self._require(0, 1 << 21, "a_multiplier", "b_multiplier")
         self._require(1, 30, "right_shift")

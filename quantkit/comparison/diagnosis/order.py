@@ -17,7 +17,7 @@ from quantkit.comparison.pair import Side
 Shape = tuple[int, ...]
 
 _MAX_OFFSET, _MAX_ODD_OFFSET = 4096, 256  # elements
-_MAX_RANK = 5  # axes longer than 1
+_MOST_PERMUTED_AXES = 5  # axes longer than 1
 _MAX_GUESSED_BATCH = 8
 _MAX_GUESSED_CHANNELS = 4  # beside a batch; any number without one
 # Thousands of candidates are tried on a few telling elements, and only the best on the whole sample.
@@ -141,7 +141,7 @@ def _transpositions(case: Case, shape: Shape) -> list[Move]:
     """Every order of the axes. The shape may describe either side, whichever of them it came with."""
     forward, backward = [], []
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
-    for order in list(permutations(long_axes))[1:] if len(long_axes) <= _MAX_RANK else []:
+    for order in list(permutations(long_axes))[1:] if len(long_axes) <= _MOST_PERMUTED_AXES else []:
         placed = dict(zip(long_axes, order, strict=True))
         move = Move(shape, tuple(placed.get(axis, axis) for axis in range(len(shape))))
         forward.append(move)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.arrays import FLOAT32
+from quantkit.arrays import FLOAT32, MAX_RANK
 from quantkit.files.formats.raw import check_byte_count
 from quantkit.files.names import Shape
-from quantkit.files.reader import MAX_RANK, Reader, file_type
+from quantkit.files.reader import Reader, file_type
 from quantkit.files.text import tokens
 from quantkit.files.text.commented import uncommented_blocks
 
