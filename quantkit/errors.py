@@ -1,11 +1,53 @@
 """The exceptions and the warning that quantkit raises."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
 
-class QuantkitError(Exception):
+class Hint(NamedTuple):
+    """An argument that a message points to. Python shows it as a keyword, and the command as a flag."""
+
+    keyword: str
+    #: The value to give, if the message knows it. True makes the flag a switch.
+    value: object = None
+    #: The flag, where it is not the keyword with dashes.
+    flag: str | None = None
+
+    def as_keyword(self) -> str:
+        return f"{self.keyword}=" + ("" if self.value is None else repr(self.value))
+
+    def as_flag(self) -> str:
+        flag = self.flag or f"--{self.keyword.replace('_', '-')}"
+        if self.value is None or self.value is True:
+            return flag
+        values = self.value if isinstance(self.value, tuple | list) else [self.value]
+        return f"{flag} {','.join(map(str, values))}"
+
+
+class Message(Exception):
+    """Text in parts: strings, `Hint`s, and other errors, which keep their own hints.
+
+    `InvalidValueError(f"{path}: ", error, "; give ", Hint("shape"))` ends "give shape=" in Python, and
+    "give --shape" in the command.
+    """
+
+    def __init__(self, *parts: object) -> None:
+        self.parts: tuple[object, ...] = tuple(
+            each for part in parts for each in (part.parts if isinstance(part, Message) else [part])
+        )
+        super().__init__(self._text(Hint.as_keyword))
+
+    def for_command(self) -> str:
+        """The text, with each hint as a flag."""
+        return self._text(Hint.as_flag)
+
+    def _text(self, spell: Callable[[Hint], str]) -> str:
+        return "".join(spell(part) if isinstance(part, Hint) else str(part) for part in self.parts)
+
+
+class QuantkitError(Message):
     """Base of every error that quantkit raises on purpose."""
 
 
@@ -25,7 +67,7 @@ class MissingExtraError(QuantkitError, ImportError):
     """An optional dependency is not installed."""
 
 
-class QuantkitWarning(UserWarning):
+class QuantkitWarning(Message, UserWarning):
     """The work was done, but something about it deserves a look."""
 
 

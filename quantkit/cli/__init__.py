@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from quantkit.cli._console import flush_output, report_error, warn
-from quantkit.errors import QuantkitError, QuantkitWarning
+from quantkit.errors import Message, QuantkitError, QuantkitWarning
 
 _FAILED = 2
 _TRACEBACK_VARIABLE = "QUANTKIT_TRACEBACK"
@@ -39,7 +39,9 @@ def _run(arguments: list[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", QuantkitWarning)
-            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            warnings.showwarning = lambda message, *_, **__: warn(
+                message.for_command() if isinstance(message, Message) else str(message)
+            )
             try:
                 from quantkit.cli._app import dispatch
 
@@ -59,7 +61,7 @@ def _run(arguments: list[str]) -> int:
 
 def _explanation(error: Exception) -> str:
     if isinstance(error, QuantkitError):
-        return str(error)
+        return error.for_command()
     if isinstance(error, OSError):
         place = "" if error.filename is None else f"{error.filename}: "
         return f"{place}{error.strerror or error}"
