@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import hashlib
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable
@@ -12,12 +11,13 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from quantkit.folders import cache_folder
+from quantkit.jit import sources
 
-_PROJECT = Path(__file__).parents[2]
-_IMPORT = re.compile(rb"^from (quantkit[\w.]*) import ([\w, ]*)", re.MULTILINE)
 _CODEGEN_VARIABLES = ("NUMBA_BOUNDSCHECK", "NUMBA_CPU_FEATURES", "NUMBA_CPU_NAME", "NUMBA_ENABLE_AVX")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _METH_FASTCALL = 0x80
@@ -37,12 +37,17 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-# Python keeps only a pointer to a definition, so each lives here beside its function.
-_loaded: dict[tuple[object, ...], tuple[Callable[..., int], _MethodDefinition]] = {}
+class _Loaded(NamedTuple):
+    function: Callable[..., int]
+    definition: _MethodDefinition  # Python keeps only a pointer to it
+    direct_address: int
+
+
+_loaded: dict[tuple[object, ...], _Loaded] = {}
 
 
 def load_kernel(name: str, *variant: object) -> Callable[..., int]:
-    """The kernel that the factory `name`, as in "module.function", returns for `variant`.
+    """The kernel that the factory `name`, as in "text.scan.scan", returns for `variant`.
 
     The parts of `variant` must be hashable and have a `repr` that identifies them. The result takes
     contiguous buffers and numbers, releases the GIL while it runs, and returns an int.
@@ -52,12 +57,18 @@ def load_kernel(name: str, *variant: object) -> Callable[..., int]:
         with _lock:
             if key not in _loaded:
                 _loaded[key] = _load(name, variant)
-    return _loaded[key][0]
+    return _loaded[key].function
 
 
-def _load(name: str, variant: tuple[object, ...]) -> tuple[Callable[..., int], _MethodDefinition]:
+def direct_address(name: str, *variant: object) -> int:
+    """Where other machine code calls that kernel. `entry.DIRECT_ENTRY` is the function's type."""
+    load_kernel(name, *variant)
+    return _loaded[name, *variant].direct_address
+
+
+def _load(name: str, variant: tuple[object, ...]) -> _Loaded:
     module, factory = f"quantkit.kernels.{name}".rsplit(".", 1)
-    identity = hashlib.sha256(repr((name, variant)).encode() + _toolchain() + _source_digest(module))
+    identity = hashlib.sha256(repr((name, variant)).encode() + _toolchain() + sources.AT_IMPORT)
     symbol = f"{factory}_{identity.hexdigest()[:32]}"
     folder = _private_folder()
     code = _read(folder / symbol) if folder else None
@@ -66,7 +77,8 @@ def _load(name: str, variant: tuple[object, ...]) -> tuple[Callable[..., int], _
         from quantkit.jit.compiler import compile_to_object
 
         code = compile_to_object(getattr(import_module(module), factory)(*variant), symbol)
-        if folder:
+        # After an upgrade beneath a running process, the code may be a mix of old and new source.
+        if folder and sources.digest() == sources.AT_IMPORT:
             _write(folder / symbol, code)
 
     engine = _engine()
@@ -75,7 +87,8 @@ def _load(name: str, variant: tuple[object, ...]) -> tuple[Callable[..., int], _
     definition = _MethodDefinition(factory.encode(), engine.get_function_address(symbol), _METH_FASTCALL)
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
     new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    return new_function(ctypes.byref(definition), None, None), definition
+    function = new_function(ctypes.byref(definition), None, None)
+    return _Loaded(function, definition, engine.get_function_address(f"{symbol}_direct"))
 
 
 def _llvm() -> Any:
@@ -101,24 +114,7 @@ def _toolchain() -> bytes:
     settings = [os.environ.get(variable) for variable in _CODEGEN_VARIABLES]
     # Numba's version is read from its file, since importing it is the cost that this cache avoids.
     numba_version = Path(numba.origin).with_name("_version.py").read_bytes()
-    return repr((machine, settings, llvm.llvm_version_info)).encode() + numba_version
-
-
-@cache
-def _source_digest(module: str) -> bytes:
-    """A digest of a module of ours and of all that it imports from quantkit."""
-    path = _PROJECT / f"{module.replace('.', '/')}.py"
-    if not path.is_file():
-        return b""
-    source = path.read_bytes()
-    digest = hashlib.sha256(source)
-    for parent, names in _IMPORT.findall(source):
-        is_package = (_PROJECT / parent.decode().replace(".", "/")).is_dir()
-        for imported in (
-            [parent + b"." + name.strip() for name in names.split(b",")] if is_package else [parent]
-        ):
-            digest.update(_source_digest(imported.decode()))
-    return digest.digest()
+    return repr((machine, settings, llvm.llvm_version_info, np.__version__)).encode() + numba_version
 
 
 def _private_folder() -> Path | None:

@@ -52,7 +52,7 @@ def outlined(function: Callable[..., Any]) -> Any:
 
 
 def optimized_module(kernel: Kernel, symbol: str) -> tuple[Any, Any]:
-    """The LLVM module that exports only `symbol`, and the machine that it was optimized for."""
+    """The LLVM module that exports only the two entries, and the machine that it was optimized for."""
     if numba.config.DISABLE_JIT:
         raise QuantkitError("quantkit cannot compile its kernels while NUMBA_DISABLE_JIT is set")
     signature = INTEGER(*kernel.arguments)
@@ -60,7 +60,7 @@ def optimized_module(kernel: Kernel, symbol: str) -> tuple[Any, Any]:
     module = llvm.parse_assembly(compiled.library.get_llvm_str())
     module.link_in(llvm.parse_assembly(str(build_entry(compiled, symbol))))
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != symbol and not value.name.startswith("llvm."):
+        if not value.is_declaration and not value.name.startswith((symbol, "llvm.")):
             value.linkage = "internal"
 
     triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()

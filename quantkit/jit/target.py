@@ -5,8 +5,10 @@ Every function here has a portable form, and both forms give the same bits.
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 from quantkit.element_types import code_range
@@ -112,3 +114,16 @@ def nearest_int32(t: Lanes) -> Lanes:
     if _fills_x86_registers(t, 1):
         return to_int32(t, nearest=True)
     return (abs(t) < 2.0**31).select(t.function("rint"), -(2.0**31)).astype("int32")
+
+
+def pause(builder: Any) -> None:
+    """Tell the CPU that this loop only waits."""
+    if _X86:
+        kind = ir.FunctionType(ir.VoidType(), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+
+
+def let_others_run(builder: Any) -> None:
+    """Offer this core to another thread."""
+    name = "SwitchToThread" if "windows" in _triple else "sched_yield"
+    builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(_INT32, []), name), [])

@@ -74,6 +74,12 @@ def run_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
     return own[:1] + [future.result() for future in others] + own[1:]
 
 
+def start_in_background(work: Callable[..., object], *arguments: object) -> None:
+    """Offer work that nobody waits for, and that may never be done."""
+    with suppress(RuntimeError):  # no thread can start, or Python is shutting down
+        _pool().submit(work, *arguments)
+
+
 def run_ranges(
     work: Callable[[int, int], Result], count: int, per_thread: int = ELEMENTS_PER_THREAD
 ) -> list[Result]:
