@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import Any
 
+from quantkit import _released  # noqa: F401 (it lets old pickles open)
+from quantkit.jit import sources as _sources  # noqa: F401 (it notes which source this process runs)
+
 __version__ = "0.1.0"
 
 # Imported on first use, so that a command pays only for what it needs. __init__.pyi lists them for editors.
@@ -18,9 +21,10 @@ _NAMES_BY_MODULE = {
     "jit.threads": ("get_num_threads", "set_num_threads"),
     "models": ("read_model",),
     "npu": ("Network",),
-    "ops.arithmetic": ("add", "mul", "prepare_add", "prepare_mul", "prepare_sub", "sub"),
+    "ops.addition": ("AddPlan", "XnnpackAddPlan"),
+    "ops.functions": ("add", "mul", "prepare_add", "prepare_mul", "prepare_sub", "sub"),
+    "ops.multiplication": ("MulPlan",),
     "ops.multipliers": ("multiply_by_quantized_multiplier", "quantize_multiplier"),
-    "ops.plans": ("AddPlan", "MulPlan", "XnnpackAddPlan"),
     "ops.yolo_layer": ("yolo",),
     "runtimes": ("RUNTIMES",),
 }

@@ -22,17 +22,17 @@ from .jit.threads import get_num_threads as get_num_threads
 from .jit.threads import set_num_threads as set_num_threads
 from .models import read_model as read_model
 from .npu import Network as Network
-from .ops.arithmetic import add as add
-from .ops.arithmetic import mul as mul
-from .ops.arithmetic import prepare_add as prepare_add
-from .ops.arithmetic import prepare_mul as prepare_mul
-from .ops.arithmetic import prepare_sub as prepare_sub
-from .ops.arithmetic import sub as sub
+from .ops.addition import AddPlan as AddPlan
+from .ops.addition import XnnpackAddPlan as XnnpackAddPlan
+from .ops.functions import add as add
+from .ops.functions import mul as mul
+from .ops.functions import prepare_add as prepare_add
+from .ops.functions import prepare_mul as prepare_mul
+from .ops.functions import prepare_sub as prepare_sub
+from .ops.functions import sub as sub
+from .ops.multiplication import MulPlan as MulPlan
 from .ops.multipliers import multiply_by_quantized_multiplier as multiply_by_quantized_multiplier
 from .ops.multipliers import quantize_multiplier as quantize_multiplier
-from .ops.plans import AddPlan as AddPlan
-from .ops.plans import MulPlan as MulPlan
-from .ops.plans import XnnpackAddPlan as XnnpackAddPlan
 from .ops.yolo_layer import yolo as yolo
 from .runtimes import RUNTIMES as RUNTIMES
 

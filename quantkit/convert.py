@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from quantkit.arrays import FLOAT32, as_codes, as_numbers, as_reals
 from quantkit.element_types import FLOAT_TYPES, INTEGER_TYPES, code_range
 from quantkit.encodings import Encoding, Plain, check_encoding
-from quantkit.errors import QuantkitError, check_choice
+from quantkit.errors import QuantkitError
 from quantkit.kernels.elementwise.broadcast import Loop, check_out
 from quantkit.kernels.elementwise.rows import Shape
-from quantkit.runtimes import CAST, ROUNDINGS, Float16, Rule, find_runtime
+from quantkit.runtimes import CAST, Float16, Rule, Runtime, find_runtime
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -87,14 +87,21 @@ def requantize(
     """
     check_encoding(source)
     check_encoding(target)
-    check_choice("rounding", rounding, ROUNDINGS)
+    record = find_runtime(runtime, rounding)
     between_integers = source.dtype.name in INTEGER_TYPES and target.dtype.name in INTEGER_TYPES
-    if not (find_runtime(runtime).has_integer_operators and between_integers):
+    if not (record.operators and between_integers):
         return quantize(dequantize(q, source, runtime=runtime), target, runtime=runtime, out=out)
-    from quantkit.ops.rescale import requantizer
-
     q = as_codes(q, source.dtype)
-    return requantizer(source, target, runtime, rounding, q.shape).run(out, q)
+    return _requantizer(source, target, record, q.shape)(out, q)
+
+
+@lru_cache(maxsize=256)
+def _requantizer(source: Encoding, target: Encoding, runtime: Runtime, shape: Shape) -> Any:
+    from quantkit.graph import Node
+    from quantkit.ops.table import prepare
+
+    plan: Any = prepare(Node.between("QUANTIZE", [source], target, shape), runtime, falls_back=False).plan
+    return plan.loop(shape).run
 
 
 class Losses(NamedTuple):

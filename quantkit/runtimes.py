@@ -19,7 +19,7 @@ class ZeroPoint(StrEnum):
     AFTER = auto()  # added to the rounded integer
 
 
-class Rounding(StrEnum):
+class FloatRounding(StrEnum):
     AWAY = auto()  # to nearest, ties away from zero
     EVEN = auto()  # to nearest, ties to even
     ADD_HALF = auto()  # trunc(t + copysign(0.5, t)) in float32, so 0.49999997 becomes 1
@@ -45,7 +45,7 @@ class Rule(NamedTuple):
 
     scaling: Scaling
     zero_point: ZeroPoint
-    rounding: Rounding
+    rounding: FloatRounding
     nan: NanCode
 
 
@@ -56,7 +56,10 @@ class Runtime(NamedTuple):
     float16: Float16 = Float16.IEEE
     rule_for_32_bits: Rule | None = None
     int8_zero_point_is_unsigned: bool = False
-    has_integer_operators: bool = False  # its own requantize, add, sub and mul
+    #: Its column of the operator table, a module in `ops/columns`. None if it only converts tensors.
+    operators: str | None = None
+    #: How its operators round when they scale an integer by a TFLite multiplier.
+    rounding: str = "double"
 
     def rule_for(self, dtype: str) -> Rule:
         """The rule for codes of the named type."""
@@ -67,41 +70,47 @@ class Runtime(NamedTuple):
         return 0xFF if self.int8_zero_point_is_unsigned and dtype == "int8" else -1
 
 
-_VNN = Runtime(Rule(Scaling.DIVIDE, ZeroPoint.BEFORE, Rounding.AWAY, NanCode.ZERO), Float16.FINITE)
+_VNN = Runtime(Rule(Scaling.DIVIDE, ZeroPoint.BEFORE, FloatRounding.AWAY, NanCode.ZERO), Float16.FINITE)
 
 RUNTIMES = MappingProxyType(
     {
         "vnn": _VNN,
         "nbg-benchmark": _VNN._replace(int8_zero_point_is_unsigned=True),
         "ovxlib": Runtime(
-            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.ADD_HALF_EVEN, NanCode.ZERO), Float16.TRUNCATED
+            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.ADD_HALF_EVEN, NanCode.ZERO),
+            Float16.TRUNCATED,
         ),
-        "vx-delegate": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.BEFORE, Rounding.AWAY, NanCode.HIGHEST)),
+        "vx-delegate": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.BEFORE, FloatRounding.AWAY, NanCode.HIGHEST)),
         "tflite": Runtime(
-            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.AWAY, NanCode.ZERO_POINT),
-            has_integer_operators=True,
+            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.AWAY, NanCode.ZERO_POINT),
+            operators="tflite",
         ),
         "xnnpack": Runtime(
-            Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, Rounding.EVEN, NanCode.ZERO_POINT),
-            has_integer_operators=True,
+            Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.ZERO_POINT),
+            operators="xnnpack",
         ),
-        "onnx": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.EVEN, NanCode.LOWEST)),
+        "onnx": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.LOWEST)),
         "torch": Runtime(
-            Rule(Scaling.FUSED, ZeroPoint.BEFORE, Rounding.EVEN, NanCode.HIGHEST),
-            rule_for_32_bits=Rule(Scaling.RECIPROCAL, ZeroPoint.BEFORE, Rounding.EVEN, NanCode.LOWEST),
+            Rule(Scaling.FUSED, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.HIGHEST),
+            rule_for_32_bits=Rule(Scaling.RECIPROCAL, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.LOWEST),
         ),
-        "acl": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, Rounding.ADD_HALF, NanCode.ZERO_POINT)),
+        "acl": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.ADD_HALF, NanCode.ZERO_POINT)),
     }
 )
 
+# A variant follows a colon, wherever a runtime is named.
+VARIANTS = MappingProxyType({"tflite:single": RUNTIMES["tflite"]._replace(rounding="single")})
+_BY_NAME = {**RUNTIMES, **VARIANTS}
+
 # How TFLite rounds when it scales an integer: twice, or once in TFLITE_SINGLE_ROUNDING builds.
-ROUNDINGS = ("double", "single")
+MULTIPLIER_ROUNDINGS = ("double", "single")
 
 # An unquantized cast is the same under every runtime: this rule, with scale 1 and zero point 0.
-CAST = Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, Rounding.TRUNCATE, NanCode.ZERO_POINT)
+CAST = Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, FloatRounding.TRUNCATE, NanCode.ZERO_POINT)
 
 
-def find_runtime(name: str) -> Runtime:
-    """The record of the named runtime."""
-    check_choice("runtime", name, RUNTIMES)
-    return RUNTIMES[name]
+def find_runtime(name: str, rounding: str = "double") -> Runtime:
+    """The record of the named runtime. With "single" `rounding`, `tflite` means `tflite:single`."""
+    check_choice("runtime", name, _BY_NAME)
+    check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
+    return _BY_NAME.get(f"{name}:{rounding}", _BY_NAME[name])

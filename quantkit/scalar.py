@@ -16,7 +16,7 @@ from quantkit.errors import InvalidValueError, check_choice
 from quantkit.jit.one_value import also_in_njit, compiled, on_one_lane, specialised
 from quantkit.kernels.elementwise import affine, halves, integers
 from quantkit.ops.multipliers import MAX_SHIFT, MIN_SHIFT, split_real
-from quantkit.runtimes import CAST, ROUNDINGS, find_runtime
+from quantkit.runtimes import CAST, MULTIPLIER_ROUNDINGS, find_runtime
 
 __all__ = [
     "cast",
@@ -179,12 +179,12 @@ def _float16_decoder(runtime: str) -> Any:
 
 @specialised
 def _splitter(rounding: str) -> Any:
-    check_choice("rounding", rounding, ROUNDINGS)
+    check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
     split, single = compiled(split_real), rounding == "single"
     return compiled(lambda real: split(np.float64(real), single))
 
 
 @specialised
 def _scaler(rounding: str) -> Any:
-    check_choice("rounding", rounding, ROUNDINGS)
+    check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
     return on_one_lane(partial(integers.scaled_int32, rounding), "int32", "int32", "int32", "int32")

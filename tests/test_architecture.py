@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 import quantkit as qk
+from quantkit.jit import sources
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"cli", "__main__"},
-    {"_released"},
+    {"__init__"},
     {"comparison", "calibration", "firmware"},
     {"npu", "interpreter"},
     {"models", "files"},
@@ -17,7 +18,7 @@ LAYERS = [
     {"graph"},
     {"kernels"},
     {"jit"},
-    {"runtimes", "chips", "encodings", "element_types", "arrays", "errors", "folders", "__init__"},
+    {"runtimes", "chips", "encodings", "element_types", "arrays", "errors", "folders", "_released"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
@@ -39,13 +40,20 @@ def test_imports_point_one_way():
         (part, name[1]) for part, name in imports(ROOT / "quantkit") if name[0] == "quantkit" and name[1:]
     }
     assert ("cli", "files") in ours
-    assert not {(part, other) for part, other in ours if DEPTH[part] > DEPTH.get(other, DEPTH["__init__"])}
+    assert not {(part, other) for part, other in ours if DEPTH[part] > DEPTH.get(other, len(LAYERS))}
     assert not {(part, other) for part, other in ours if other in qk.__all__ and part != "cli"}
 
 
 def test_only_kernels_and_their_compiler_import_numba():
     users = {part for part, name in imports(ROOT / "quantkit") if name[0] in ("numba", "llvmlite")}
     assert users == {"jit", "kernels"}
+
+
+def test_the_cache_key_covers_all_that_kernels_can_import():
+    covered = {*sources.TREES, *sources.MODULES}
+    used = {name[1] for part, name in imports(ROOT / "quantkit") if part in covered and name[0] == "quantkit"}
+    assert "runtimes" in used
+    assert used <= covered
 
 
 def test_the_bindings_need_only_numpy():

@@ -16,7 +16,8 @@ from quantkit.calibration.statistics import channel_losses, decibels, distributi
 from quantkit.element_types import code_range
 from quantkit.encodings import Affine, Encoding, check_encoding
 from quantkit.errors import InvalidTypeError, InvalidValueError, import_extra
-from quantkit.ops.arithmetic import ACTIVATIONS, add
+from quantkit.ops.functions import add
+from quantkit.ops.fused_activation import ACTIVATIONS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

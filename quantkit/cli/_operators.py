@@ -26,8 +26,10 @@ from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import atomic_output, format_of
 from quantkit.files.c_syntax import name_of_file
 from quantkit.files.names import Shape
-from quantkit.ops.arithmetic import ACTIVATIONS, OPERATOR_RUNTIMES
-from quantkit.ops.plans import OPERAND_TYPES
+from quantkit.ops.binary import OPERAND_TYPES
+from quantkit.ops.functions import prepare_binary
+from quantkit.ops.fused_activation import ACTIVATIONS
+from quantkit.ops.table import runtime_for
 
 _HELP = """{summary}
 
@@ -106,15 +108,14 @@ def make_command(operator: str, summary: str) -> Callable[..., None]:
             str, option("--activation", "NAME", help=f"{', '.join(ACTIVATIONS)}.")
         ] = "none",
         runtime: Annotated[
-            str, option("--runtime", "NAME", help=f"{', '.join(OPERATOR_RUNTIMES)}.")
+            str, option("--runtime", "NAME", help="tflite, tflite:single, xnnpack...")
         ] = "tflite",
         rounding: Rounding = None,
         json: Json = False,
         header: Annotated[bool, option("--header", help="Print the report as a C header.")] = False,
     ) -> None:
-        check_choice("runtime", runtime, OPERATOR_RUNTIMES)
-        settings = {"activation": activation, "runtime": runtime, "rounding": rounding_for(runtime, rounding)}
-        prepare = getattr(ops, f"prepare_{operator}")
+        runtime_for(operator.upper(), runtime)
+        settings = activation, runtime, rounding_for(runtime, rounding)
         a_shape, b_shape = operands.shapes()
 
         if a is None:
@@ -122,7 +123,7 @@ def make_command(operator: str, summary: str) -> Callable[..., None]:
                 "is for tensor files, and none was given", out_format=writing.out_format, **vars(reading)
             )
             encodings = operands.encodings(dtype or "int8")
-            plan = prepare(*encodings, **settings)
+            plan = prepare_binary(operator.upper(), *encodings, *settings)
             report = PlanReport(
                 operator, runtime, activation, encodings, plan, _context(plan, a_shape, b_shape)
             )
@@ -145,7 +146,7 @@ def make_command(operator: str, summary: str) -> Callable[..., None]:
                     f"give the type of the codes with --dtype: {', '.join(OPERAND_TYPES)}"
                 )
             encodings = operands.encodings(dtype)
-            plan = prepare(*encodings, **settings)
+            plan = prepare_binary(operator.upper(), *encodings, *settings)
             codes = a_reader.read(dtype), b_reader.read(dtype)
         try:
             result = plan(*codes)

@@ -20,7 +20,7 @@ from quantkit.arrays import MAX_RANK
 from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES, element_type
 from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.runtimes import ROUNDINGS, RUNTIMES
+from quantkit.runtimes import MULTIPLIER_ROUNDINGS, RUNTIMES, find_runtime
 
 if TYPE_CHECKING:
     from quantkit.models import Model, TensorInfo
@@ -58,10 +58,11 @@ def refuse_unused(reason: str, **flags: object) -> None:
 
 def rounding_for(runtime: str, given: str | None) -> str:
     """The value of --rounding, which only TFLite's arithmetic has a use for."""
-    if runtime != "tflite":
+    own = find_runtime(runtime).rounding
+    if runtime != "tflite" and not (runtime == "tflite:single" and given == own):
         refuse_unused(f"is for --runtime tflite, not {runtime}", rounding=given)
-    rounding = ROUNDINGS[0] if given is None else given
-    check_choice("rounding", rounding, ROUNDINGS)
+    rounding = own if given is None else given
+    check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
     return rounding
 
 

@@ -8,7 +8,7 @@ from quantkit.cli._console import table_lines
 from quantkit.encodings import Encoding
 from quantkit.files.c_syntax import c_comment, c_identifier
 from quantkit.ops import XtensaContext
-from quantkit.ops.plans import Plan
+from quantkit.ops.binary import BinaryPlan
 
 _TENSORS = ("a", "b", "out")
 _OFFSETS = "TFLite's input offsets are the zero points negated; its output offset is the zero point itself."
@@ -22,7 +22,7 @@ class PlanReport:
     runtime: str
     activation: str
     encodings: tuple[Encoding, ...]
-    plan: Plan
+    plan: BinaryPlan
     context: XtensaContext | None
 
     def as_json(self) -> dict[str, object]:

@@ -31,7 +31,7 @@ class Saturation(NamedTuple):
     at_highest: int
 
 
-class Summary(NamedTuple):
+class TensorSummary(NamedTuple):
     """Figures of the finite values; NaN where there are none. `saturation` is None for a float type."""
 
     size: int
@@ -46,7 +46,7 @@ class Summary(NamedTuple):
     histogram: list[Bin]
 
 
-def summarize(codes: np.ndarray, encoding: Encoding, *, runtime: str = "vnn") -> Summary:
+def summarize(codes: np.ndarray, encoding: Encoding, *, runtime: str = "vnn") -> TensorSummary:
     """Describe the real values of a tensor that is stored in `encoding`."""
     values = dequantize(codes, encoding, runtime=runtime).reshape(-1)
     nan, infinite = int(np.count_nonzero(np.isnan(values))), int(np.count_nonzero(np.isinf(values)))
@@ -55,14 +55,14 @@ def summarize(codes: np.ndarray, encoding: Encoding, *, runtime: str = "vnn") ->
     is_integer = codes.dtype.kind in "iu"
     saturation = _saturation(codes) if is_integer else None
     if not finite.size:
-        return Summary(*counts, math.nan, math.nan, math.nan, math.nan, saturation, [])
+        return TensorSummary(*counts, math.nan, math.nan, math.nan, math.nan, saturation, [])
 
     low, high = float(finite.min()), float(finite.max())
     is_per_channel = isinstance(encoding, Affine) and encoding.axis is not None
     on_one_grid = is_integer and not is_per_channel
     histogram = _code_histogram(codes, encoding) if on_one_grid else _real_histogram(finite, low, high)
     mean, deviation = float(finite.mean(dtype=np.float64)), float(finite.astype(np.float64).std())
-    return Summary(*counts, low, high, mean, deviation, saturation, histogram)
+    return TensorSummary(*counts, low, high, mean, deviation, saturation, histogram)
 
 
 def _saturation(codes: np.ndarray) -> Saturation:

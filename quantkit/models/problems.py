@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def is_quantized_arithmetic(operator: Operator) -> bool:
 
 def operator_plan(operator: Operator) -> AddPlan | MulPlan:
     """TFLite's multipliers and shifts for a quantized ADD, SUB or MUL. Calling the plan runs the operator."""
-    from quantkit import ops
+    from quantkit.ops.functions import prepare_binary
 
     if not is_quantized_arithmetic(operator):
         raise InvalidValueError(f"{operator} is not a quantized ADD, SUB or MUL")
@@ -65,8 +65,8 @@ def operator_plan(operator: Operator) -> AddPlan | MulPlan:
     for tensor in tensors:
         if tensor.quantization == "none":
             raise InvalidValueError(_unscaled(tensor))
-    prepare: Callable[..., Any] = getattr(ops, f"prepare_{operator.name.lower()}")
-    return prepare(*(tensor.encoding for tensor in tensors), activation=operator.activation)
+    encodings = [tensor.encoding for tensor in tensors]
+    return prepare_binary(operator.name, *encodings, operator.activation, "tflite", "double")
 
 
 def _of_operator(operator: Operator) -> Iterator[str]:

@@ -1,8 +1,9 @@
 """Quantized operators, and the integer constants that firmware needs for them."""
 
-from quantkit.ops.arithmetic import add, mul, prepare_add, prepare_mul, prepare_sub, sub
+from quantkit.ops.addition import AddPlan, XnnpackAddPlan
+from quantkit.ops.functions import add, mul, prepare_add, prepare_mul, prepare_sub, sub
+from quantkit.ops.multiplication import MulPlan
 from quantkit.ops.multipliers import multiply_by_quantized_multiplier, quantize_multiplier
-from quantkit.ops.plans import AddPlan, MulPlan, XnnpackAddPlan
 from quantkit.ops.xtensa import XtensaContext
 from quantkit.ops.yolo_layer import yolo
 

@@ -11,12 +11,13 @@ from quantkit.arrays import as_codes, as_numbers
 from quantkit.encodings import along_axis
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.kernels.elementwise.broadcast import Loop
-from quantkit.runtimes import ROUNDINGS
+from quantkit.runtimes import MULTIPLIER_ROUNDINGS
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 MIN_SHIFT, MAX_SHIFT = -31, 30
+MAX_MULTIPLIER = (1 << 31) - 1
 _INT32 = np.dtype(np.int32)
 
 
@@ -29,7 +30,7 @@ def split_real(real: float, single: bool) -> tuple[int, int]:
     if shift < MIN_SHIFT:
         return 0, 0
     if single and shift > MAX_SHIFT:
-        return (1 << 31) - 1, MAX_SHIFT
+        return MAX_MULTIPLIER, MAX_SHIFT
     return multiplier, shift
 
 
@@ -38,7 +39,7 @@ def quantize_multiplier(real: ArrayLike, *, rounding: str = "double") -> tuple[A
 
     One number gives two ints, and a sequence gives two int32 arrays. Values below 2**-32 give (0, 0).
     """
-    check_choice("rounding", rounding, ROUNDINGS)
+    check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
     reals = as_numbers(real).astype(np.float64)
     bad = ~(np.isfinite(reals) & (reals >= 0))
     if bad.any():
@@ -63,7 +64,7 @@ def multiply_by_quantized_multiplier(
 
     `multiplier` and `shift` broadcast against `x`, or hold one value a channel along `axis`.
     """
-    check_choice("rounding", rounding, ROUNDINGS)
+    check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
     x, multipliers, shifts = (_as_int32(values) for values in (x, multiplier, shift))
     bad = (shifts < MIN_SHIFT) | (shifts > MAX_SHIFT)
     if bad.any():
@@ -75,6 +76,16 @@ def multiply_by_quantized_multiplier(
     return Loop(("elementwise.integers.scale", rounding), _INT32, [each.shape for each in inputs]).run(
         out, *inputs
     )
+
+
+def scaled_in_numpy(x: np.ndarray, multiplier: Any, shift: Any, rounding: str) -> np.ndarray:
+    """`multiply_by_quantized_multiplier` in plain int64, for references. It does not saturate."""
+    product, shift = x.astype(np.int64) * multiplier, np.asarray(shift, np.int64)
+    if rounding == "single":
+        return (product >> 30 - shift) + 1 >> 1
+    # First to 31 bits, with ties going up; then the right shift, with ties going away from zero.
+    high, right = (product >> 30 - np.maximum(shift, 0)) + 1 >> 1, np.maximum(-shift, 0)
+    return np.sign(high) * (abs(high) + (1 << right >> 1) >> right)
 
 
 def _as_int32(values: ArrayLike) -> np.ndarray:

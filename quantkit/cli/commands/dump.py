@@ -23,7 +23,7 @@ from quantkit.errors import InvalidValueError
 from quantkit.files.conversion import REALS, Conversion, is_plain_integer
 
 if TYPE_CHECKING:
-    from quantkit.comparison.summary import Summary
+    from quantkit.comparison.summary import TensorSummary
 
 EXAMPLES = (
     "quantkit dump out.bin --dtype uint8 --scale 0.0078125 --zero-point 128",
@@ -113,7 +113,7 @@ def _codes_of(stored: Encoding, name: str, *, ranking: bool) -> Encoding:
     return Plain("uint16")
 
 
-def _as_json(summary: "Summary") -> dict[str, object]:
+def _as_json(summary: "TensorSummary") -> dict[str, object]:
     figures = summary._asdict()
     return {
         "count": figures.pop("size"),
@@ -123,7 +123,7 @@ def _as_json(summary: "Summary") -> dict[str, object]:
     }
 
 
-def _print_summary(summary: "Summary", codes: np.ndarray) -> None:
+def _print_summary(summary: "TensorSummary", codes: np.ndarray) -> None:
     def share(count: int) -> str:
         return f"{count} ({count / max(summary.size, 1):.2%})"
 

@@ -16,7 +16,7 @@ from quantkit.jit.target import (
 )
 from quantkit.kernels.elementwise.loop import elementwise
 from quantkit.kernels.elementwise.rows import Access
-from quantkit.runtimes import NanCode, Rounding, Rule, Scaling, ZeroPoint
+from quantkit.runtimes import FloatRounding, NanCode, Rule, Scaling, ZeroPoint
 
 # The float32 just below one half. trunc(t + this) rounds every t >= 0 half away; t + 0.5 would
 # round up once too often.
@@ -29,19 +29,19 @@ def _toward_infinity(t: Lanes, amount: float) -> Lanes:
     return t + t.like(amount).with_sign_of(t)
 
 
-def _rounded(t: Lanes, rounding: Rounding) -> Lanes:
+def _rounded(t: Lanes, rounding: FloatRounding) -> Lanes:
     match rounding:
-        case Rounding.EVEN:
+        case FloatRounding.EVEN:
             return t.function("rint")
-        case Rounding.TRUNCATE:
+        case FloatRounding.TRUNCATE:
             return t.function("trunc")
-        case Rounding.AWAY:
+        case FloatRounding.AWAY:
             return _toward_infinity(t, _ALMOST_HALF).function("trunc")
-        case Rounding.ADD_HALF:
+        case FloatRounding.ADD_HALF:
             return _toward_infinity(t, 0.5).function("trunc")
-        case Rounding.ADD_HALF_EVEN:
+        case FloatRounding.ADD_HALF_EVEN:
             is_tie = abs(t - t.function("trunc")).equals(0.5)
-            return is_tie.select(t.function("rint"), _rounded(t, Rounding.ADD_HALF))
+            return is_tie.select(t.function("rint"), _rounded(t, FloatRounding.ADD_HALF))
 
 
 def _value_to_round(rule: Rule, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
@@ -85,12 +85,12 @@ def _narrow_code(
     elif rule.nan is NanCode.ZERO and not unsigned:
         t = is_nan.select(0 if before else -zero_point, t)
 
-    if rule.rounding is Rounding.ADD_HALF_EVEN:
+    if rule.rounding is FloatRounding.ADD_HALF_EVEN:
         t = abs(t).equals(_ALMOST_HALF).select(t + t, t)  # in this range, its only difference from EVEN
-    elif rule.rounding in (Rounding.AWAY, Rounding.ADD_HALF):
-        half = _ALMOST_HALF if rule.rounding is Rounding.AWAY else 0.5
+    elif rule.rounding in (FloatRounding.AWAY, FloatRounding.ADD_HALF):
+        half = _ALMOST_HALF if rule.rounding is FloatRounding.AWAY else 0.5
         t = t + half if before and unsigned else _toward_infinity(t, half)  # negatives saturate either way
-    code = to_int32(t, nearest=rule.rounding in (Rounding.EVEN, Rounding.ADD_HALF_EVEN))
+    code = to_int32(t, nearest=rule.rounding in (FloatRounding.EVEN, FloatRounding.ADD_HALF_EVEN))
     return saturate(code, dtype, None if before else zero_point.astype("int32"))
 
 
@@ -107,7 +107,7 @@ def _byte_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, reciprocal: Lanes
         fraction = across_registers(Lanes.at_most, estimate.view("uint16")).view("int32") & 0xFFFF
         is_awkward = fraction < 2 * _TIE_MARGIN  # NaN and huge values have no fraction either
         return branch(is_awkward, if_any=careful, if_none=lambda: saturate_high_half(estimate, dtype))
-    if rule.zero_point is ZeroPoint.AFTER and rule.rounding is Rounding.EVEN:
+    if rule.zero_point is ZeroPoint.AFTER and rule.rounding is FloatRounding.EVEN:
         code = nearest_int32(x * reciprocal)
         is_awkward = across_registers(Lanes.at_most, code).equals(-(2**31))
         return branch(

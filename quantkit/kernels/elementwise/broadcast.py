@@ -11,23 +11,17 @@ import numpy as np
 
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.jit.cache import load_kernel
-from quantkit.jit.threads import CACHE_LINE, ELEMENTS_PER_THREAD, run_ranges
+from quantkit.jit.steps import Call, Step, aligned_copy
+from quantkit.jit.threads import ELEMENTS_PER_THREAD, run_ranges
 from quantkit.kernels.elementwise.rows import Access, Shape, lay_out
 
+_GRAIN = 1 << 14
 _BEYOND_CACHE_BYTES = 1 << 24
 _SHORTEST_BYPASSING_ROW = 1 << 13  # a row's ends go through the cache, and mixing both ways is slow
 
 
 def _tiled(array: np.ndarray, tile: np.ndarray | None) -> np.ndarray:
     return array if tile is None else array.ravel().take(tile)
-
-
-def _aligned(array: np.ndarray) -> memoryview:
-    """A copy that starts on a cache line."""
-    room = np.empty(array.nbytes + CACHE_LINE, np.uint8)
-    copy = room[-room.ctypes.data % CACHE_LINE :][: array.nbytes]
-    copy.view(array.dtype)[:] = array.ravel()
-    return copy.data
 
 
 class Loop:
@@ -57,7 +51,10 @@ class Loop:
         self._bound = (
             rows.geometry,
             np.array(constants, np.int64).astype(np.int32).tobytes(),
-            *(_aligned(_tiled(*pair)) for pair in zip(parameters, rows.tiles[count:], strict=True)),
+            *(
+                aligned_copy(_tiled(*pair)).ravel().data
+                for pair in zip(parameters, rows.tiles[count:], strict=True)
+            ),
         )
         # Most calls are short enough for each line of Python to show, so those go straight to the kernel.
         self._fill_new: Callable[..., int] = self._fill
@@ -73,6 +70,19 @@ class Loop:
         kernel = load_kernel(*self._variant, self._access._replace(bypasses_cache=bypasses_cache))
         arguments = *self._bound, out, *map(_tiled, inputs, self._input_tiles)
         return max(run_ranges(lambda start, stop: kernel(start, stop, *arguments), self._size))
+
+    def steps(self, out: np.ndarray, *inputs: np.ndarray) -> list[Step]:
+        """`run`, bound to contiguous buffers of the planned shapes and types, which do not overlap."""
+        steps: list[Step] = []
+        operands = list(inputs)
+        for index, (given, tile) in enumerate(zip(inputs, self._input_tiles, strict=True)):
+            if tile is not None:
+                operands[index] = np.empty(tile.size, given.dtype)
+                steps.append(partial(given.ravel().take, tile, out=operands[index], mode="clip"))
+        return [
+            *steps,
+            Call((*self._variant, self._access), self._size, (*self._bound, out, *operands), _GRAIN),
+        ]
 
     def repeater(self, source: np.dtype[Any]) -> Callable[[Any, Any], bool]:
         """`run` for one input, with the least Python. It is false or raises where `run` must take over."""

@@ -4,15 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.errors import InvalidTypeError, InvalidValueError
+from quantkit.errors import InvalidTypeError
+from quantkit.ops.table import Declined
 
 _WAY_OUT = "LiteRT then runs its own kernel, so use the runtime tflite"
+
+
+class _DeclinedType(Declined, InvalidTypeError):
+    pass
 
 
 def check_types(operator: str, *dtypes: np.dtype[Any]) -> None:
     if len(set(dtypes)) > 1 or dtypes[0].itemsize > 1:
         given = " and ".join(dict.fromkeys(map(str, dtypes)))
-        raise InvalidTypeError(f"XNNPACK's {operator} takes only int8 or only uint8, not {given}; {_WAY_OUT}")
+        raise _DeclinedType(f"XNNPACK's {operator} takes only int8 or only uint8, not {given}; {_WAY_OUT}")
 
 
 def checked_ratio(what: str, above: Any, below: Any, lowest: int, highest: int, closed: bool = False) -> Any:
@@ -22,5 +27,5 @@ def checked_ratio(what: str, above: Any, below: Any, lowest: int, highest: int, 
     bad = (ratios < 2.0**lowest) | (ratios > 2.0**highest if closed else ratios >= 2.0**highest)
     if bad.any():
         limits = f"2^{lowest} to {'' if closed else 'below '}2^{highest}"
-        raise InvalidValueError(f"{what} is {ratios[bad][0]:g}, and XNNPACK takes {limits}; {_WAY_OUT}")
+        raise Declined(f"{what} is {ratios[bad][0]:g}, and XNNPACK takes {limits}; {_WAY_OUT}")
     return ratios

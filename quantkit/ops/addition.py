@@ -1,0 +1,142 @@
+"""ADD and SUB. docs/add.md derives the steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantkit.element_types import element_type
+from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
+from quantkit.graph import Node
+from quantkit.kernels.elementwise.broadcast import broadcast_shape
+from quantkit.ops.binary import OPERAND_TYPES, BinaryPlan, operand_parameters
+from quantkit.ops.fused_activation import tflite_range, xnnpack_range
+from quantkit.ops.multipliers import (
+    MAX_MULTIPLIER,
+    MIN_SHIFT,
+    quantize_multiplier,
+    scaled_in_numpy,
+)
+from quantkit.ops.shortcuts import Binary, linear
+from quantkit.ops.xnnpack_limits import check_types, checked_ratio
+from quantkit.ops.xtensa import XtensaContext, xtensa_dims
+from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddPlan(BinaryPlan):
+    """TFLite's add, or with `subtract` its sub. Shifts are exponents: zero or negative, for a right shift."""
+
+    left_shift: int
+    a_multiplier: int
+    a_shift: int
+    b_multiplier: int
+    b_shift: int
+    out_multiplier: int
+    out_shift: int
+    rounding: str = "double"
+    subtract: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("rounding", self.rounding, MULTIPLIER_ROUNDINGS)
+        self._require(0, 31 - 8 * self.dtype.itemsize, "left_shift")
+        self._require(0, MAX_MULTIPLIER, "a_multiplier", "b_multiplier", "out_multiplier")
+        self._require(MIN_SHIFT, 0, "a_shift", "b_shift", "out_shift")
+
+    def xtensa_context(self, a_shape: Sequence[int], b_shape: Sequence[int]) -> XtensaContext:
+        """The Xtensa Vision DSP's context for inputs of these NumPy shapes: int8, up to rank 4."""
+        if self.dtype != np.int8:
+            raise InvalidTypeError(f"the Xtensa add takes int8 only, not {self.dtype}")
+        if self.subtract:
+            raise InvalidValueError("the Xtensa context is for add, not sub")
+        a_dims, b_dims = xtensa_dims(a_shape), xtensa_dims(b_shape)
+        out_dims = xtensa_dims(broadcast_shape(tuple(a_shape), tuple(b_shape)))
+        return XtensaContext(
+            a_dims, b_dims, out_dims, *(getattr(self, name) for name in XtensaContext._fields[3:])
+        )
+
+    def _combine(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        a = scaled_in_numpy(a << self.left_shift, self.a_multiplier, self.a_shift, self.rounding)
+        b = scaled_in_numpy(b << self.left_shift, self.b_multiplier, self.b_shift, self.rounding)
+        total = a - b if self.subtract else a + b
+        return scaled_in_numpy(total, self.out_multiplier, self.out_shift, self.rounding)
+
+    def _exact_kernel(self) -> Binary:
+        pairs = (
+            self.a_multiplier,
+            self.a_shift,
+            self.b_multiplier,
+            self.b_shift,
+            self.out_multiplier,
+            self.out_shift,
+        )
+        constants = *self._codes(), self.left_shift, -1 if self.subtract else 1, *pairs
+        return Binary(("elementwise.integers.add", self.rounding), self.dtype, constants)
+
+    def _slopes(self) -> tuple[float, float]:
+        common = self.out_multiplier * 2.0 ** (self.out_shift + self.left_shift - 62)
+        a, b = self.a_multiplier * 2.0**self.a_shift, self.b_multiplier * 2.0**self.b_shift
+        return a * common, (-b if self.subtract else b) * common
+
+
+@dataclass(frozen=True, kw_only=True)
+class XnnpackAddPlan(BinaryPlan):
+    """XNNPACK's add, or with `subtract` its sub: one multiplier an input, and one rounding shift."""
+
+    a_multiplier: int
+    b_multiplier: int
+    right_shift: int
+    subtract: bool = False
+
+    def __post_init__(self) -> None:
+        element_type(self.dtype, OPERAND_TYPES[:2])
+        super().__post_init__()
+        self._require(0, 1 << 21, "a_multiplier", "b_multiplier")
+        self._require(1, 30, "right_shift")
+
+    def _combine(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        total = a * self.a_multiplier + (-b if self.subtract else b) * self.b_multiplier
+        return total + (1 << self.right_shift - 1) >> self.right_shift
+
+    def _exact_kernel(self) -> Binary:
+        a, b = self.a_multiplier, -self.b_multiplier if self.subtract else self.b_multiplier
+        bias = (1 << self.right_shift - 1) - a * self.a_zero_point - b * self.b_zero_point
+        return linear(self.dtype, a, b, bias, 0, self.right_shift, *self._codes()[2:])
+
+    @property
+    def _fastest(self) -> Binary:
+        return self._exact_kernel()
+
+
+def tflite(node: Node, runtime: Runtime) -> AddPlan:
+    (a_scale, b_scale, scale), fields = operand_parameters(node)
+    fields |= tflite_range(node)
+    left_shift = 20 if node.output.dtype.itemsize == 1 else 15
+    common = 2 * max(a_scale, b_scale)
+    reals = {"a": a_scale / common, "b": b_scale / common, "out": common / (2**left_shift * scale)}
+    if reals["out"] >= 1:
+        raise InvalidValueError(
+            f"output scale {scale:g} is too small for input scales {a_scale:g} and {b_scale:g}: it must "
+            f"exceed {common / 2**left_shift:g}, which is 2 * max(input scales) / 2^{left_shift}. "
+            "TFLite aborts here"
+        )
+    for name, real in reals.items():
+        fields[f"{name}_multiplier"], fields[f"{name}_shift"] = quantize_multiplier(real)
+    return AddPlan(
+        left_shift=left_shift, rounding=runtime.rounding, subtract=node.operator == "SUB", **fields
+    )
+
+
+def xnnpack(node: Node, runtime: Runtime) -> XnnpackAddPlan:
+    (a_scale, b_scale, scale), fields = operand_parameters(node)
+    fields |= xnnpack_range(node)
+    check_types(node.operator.lower(), node.output.dtype)
+    a = float(checked_ratio("a scale / output scale", a_scale, scale, -10, 8))
+    b = float(checked_ratio("b scale / output scale", b_scale, scale, -10, 8))
+    shift = 21 - math.frexp(max(a, b))[1]
+    fields |= {"a_multiplier": round(a * 2**shift), "b_multiplier": round(b * 2**shift), "right_shift": shift}
+    return XnnpackAddPlan(subtract=node.operator == "SUB", **fields)

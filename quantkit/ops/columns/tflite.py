@@ -1,0 +1,10 @@
+"""TFLite Micro's reference kernels; for a type or operator that Micro lacks, LiteRT's reference kernels."""
+
+from quantkit.ops.table import verified
+
+CELLS = {
+    "ADD": verified("addition.tflite"),
+    "MUL": verified("multiplication.tflite"),
+    "QUANTIZE": verified("requantization.tflite"),
+    "SUB": verified("addition.tflite"),
+}

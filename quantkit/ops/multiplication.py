@@ -1,0 +1,67 @@
+"""MUL."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantkit.errors import InvalidValueError, check_choice
+from quantkit.graph import Node
+from quantkit.ops.binary import BinaryPlan, operand_parameters
+from quantkit.ops.fused_activation import tflite_range, xnnpack_range
+from quantkit.ops.multipliers import (
+    MAX_MULTIPLIER,
+    MAX_SHIFT,
+    MIN_SHIFT,
+    quantize_multiplier,
+    scaled_in_numpy,
+)
+from quantkit.ops.shortcuts import Binary
+from quantkit.ops.xnnpack_limits import check_types, checked_ratio
+from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
+
+
+@dataclass(frozen=True, kw_only=True)
+class MulPlan(BinaryPlan):
+    """TFLite's mul. XNNPACK's on aarch64 is the same with single rounding."""
+
+    out_multiplier: int
+    out_shift: int
+    rounding: str = "double"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("rounding", self.rounding, MULTIPLIER_ROUNDINGS)
+        self._require(0, MAX_MULTIPLIER, "out_multiplier")
+        self._require(MIN_SHIFT, MAX_SHIFT, "out_shift")
+        if self.dtype.itemsize == 2 and (self.a_zero_point or self.b_zero_point or self.out_zero_point):
+            raise InvalidValueError("int16 mul needs zero points of 0, as it does in TFLite")
+
+    def _combine(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return scaled_in_numpy(a * b, self.out_multiplier, self.out_shift, self.rounding)
+
+    def _exact_kernel(self) -> Binary:
+        constants = *self._codes(), self.out_multiplier, self.out_shift
+        return Binary(("elementwise.integers.mul", self.rounding), self.dtype, constants)
+
+
+def tflite(node: Node, runtime: Runtime) -> MulPlan:
+    (a_scale, b_scale, scale), fields = operand_parameters(node)
+    fields |= tflite_range(node)
+    real = a_scale * b_scale / scale
+    multiplier, shift = quantize_multiplier(real, rounding=runtime.rounding)
+    if shift > MAX_SHIFT:
+        raise InvalidValueError(
+            f"a scale * b scale / output scale is {real:g}; TFLite overflows from 2^{MAX_SHIFT} up"
+        )
+    return MulPlan(out_multiplier=multiplier, out_shift=shift, rounding=runtime.rounding, **fields)
+
+
+def xnnpack(node: Node, runtime: Runtime) -> MulPlan:
+    (a_scale, b_scale, scale), fields = operand_parameters(node)
+    fields |= xnnpack_range(node)
+    check_types("mul", node.output.dtype)
+    real = checked_ratio("a scale * b scale / output scale", a_scale * b_scale, scale, -16, 8)
+    multiplier, shift = quantize_multiplier(real)
+    return MulPlan(out_multiplier=multiplier, out_shift=shift, rounding="single", **fields)
