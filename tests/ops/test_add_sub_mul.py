@@ -34,8 +34,12 @@ def test_all_int8_pairs_match_tflite_micro(operator):
         plan = getattr(qk, f"prepare_{operator}")(*encodings, activation=activation)
         assert_same_bits(plan(*ALL_PAIRS), run())
         kernels.add(plan._fastest.kernel[:2])
-    linear = {("pairs.linear", False), ("pairs.linear", True)} if operator != "mul" else set()
-    assert kernels == {("pairs.look_up",), *linear}, "the sets must reach every shortcut"
+    linear = (
+        {("elementwise.pairs.linear", False), ("elementwise.pairs.linear", True)}
+        if operator != "mul"
+        else set()
+    )
+    assert kernels == {("elementwise.pairs.look_up",), *linear}, "the sets must reach every shortcut"
 
 
 @pytest.mark.parametrize("operator", ["add", "sub", "mul"])
@@ -75,7 +79,7 @@ def test_broadcasting_equals_the_materialised_inputs():
 
 def test_scales_that_are_powers_of_two_need_no_table():
     plan = qk.prepare_add(*int8((0.03125, 101), (0.25, -26), (0.0625, -27)))
-    assert plan._fastest.kernel[0] == "pairs.linear"
+    assert plan._fastest.kernel[0] == "elementwise.pairs.linear"
 
 
 def test_the_output_may_be_an_input():
