@@ -44,12 +44,38 @@ REPORTS = [
     f"diff host/conv.npy board/conv.bin {_CODES}",
     f"diff host board {_CODES}",
     "inspect model.tflite --all --adds --check neuron",
+    "inspect faulty.tflite --all --adds --check neuron",
     "inspect model.onnx --all",
     "inspect model.quantize --all",
     "inspect nbg_meta.json",
     "inspect add.nb",
 ]
 DRIVER_REPORTS = ["driver status", "run -m add.nb --top 2 -c 1 --clock 1e9"]
+
+_OPERANDS = f"board/conv.bin board/conv.bin --dtype uint8 {_SCALES}"
+# What these print is data for other programs. It also pins the defaults and choices that --help leaves out.
+OUTPUTS = [
+    f"add {_SCALES} --a-zero-point -3 --shape 1,2,3 --header",
+    f"sub {_SCALES} --runtime xnnpack --activation relu6 --header --name skip",
+    f"mul {_SCALES} --dtype int16 --rounding single --header",
+    f"add {_OPERANDS} --b-zero-point 100 --zero-point 3",
+    f"sub {_OPERANDS} --runtime xnnpack",
+    f"mul {_OPERANDS} --a-zero-point 90 --b-zero-point 90",
+    "convert host/conv.npy --to uint8 --scale 1/50 --zero-point 128",
+    "convert host/conv.npy --to int8 --scale 0.1,0.2,0.4 --axis 1 --layout nhwc:nchw --runtime onnx",
+    "convert host/conv.npy --to int16 --fixed-point 8 --out-format hex",
+    "convert host/conv.npy --to int8 --calibrate minmax --symmetric --out-format c --name x",
+    "convert host/conv.npy --to int8 --cast",
+    "convert board/conv.bin --from uint8 --scale 0.02 --zero-point 128 --to float32",
+    "convert board/conv.bin --from uint8 --from-scale 1 --to int8 --scale 4 --runtime tflite",
+    "convert board/conv.bin --from uint8 --from-fixed-point 2 --to int8 --scale 1",
+    f"dump board/conv.bin {_CODES}",
+    f"dump board/conv.bin {_CODES} --raw",
+    f"dump board/conv.bin {_CODES} --top 3 --labels labels.txt",
+    "dump board/conv.bin --like nbg_meta.json --tensor input:0 --shape 192 --float-format exact",
+    f"yolo board/conv.bin {_CODES} --classes 3 --shape 1,8,4,6",
+    f"yolo board/conv.bin {_CODES} --classes 1 --shape 1,8,4,6 --axis -1 --activation linear --a 2 --real",
+]
 
 
 def recorded(name):
@@ -142,6 +168,29 @@ def results():
         "trace_node": layout.TraceNode(builtin_code=3, inputs=[0, 1, 2], outputs=[3], op_uids=[7, 8]),
         "measurement": npu.Measurement([np.float32([1, 2])], np.float64([0.5]), 4096),
         "openvx_quantizations": [vx.Affine(0.5, 3), vx.FixedPoint(2), vx.PerChannel((0.5, 2.0), (0, 1), 0)],
+    }
+
+
+def faults():
+    """For each cause that `compare` names, the arguments of a call that has it."""
+    x, encoding = values(1, 16, 16, 3), qk.Affine("uint8", 0.02, 64)
+    codes = qk.quantize(x, encoding)
+    wide, negative = qk.Affine("int16", 0.001), qk.Affine("int8", 0.02, -64)
+    wide_codes, ties = qk.quantize(x, wide), np.float32(np.arange(-100, 100) + 0.5)
+    whole = qk.Affine("int8", 1)
+    return {
+        "rounding": (ties, qk.quantize(ties, whole, runtime="onnx"), whole),
+        "signedness": (codes, (codes ^ 128).view(np.int8), None),
+        "zero-point": (x, codes + 3, encoding),
+        "scale": (x, qk.quantize(x, qk.Affine("uint8", 0.025, 64)), encoding),
+        "layout": (x, codes.transpose(0, 3, 1, 2).reshape(x.shape), encoding),
+        "channel-order": (x, codes[..., ::-1], encoding),
+        "byte-order": (x, wide_codes.byteswap(), wide),
+        "offset": (x.ravel(), np.concatenate([np.zeros(16, np.uint8), codes.ravel()]), encoding),
+        "quantized-twice": (x, qk.quantize(codes, encoding), encoding),
+        "saturation": (x, np.minimum(codes, 150), encoding),
+        "unsigned-zero-point": (x, qk.quantize(x, negative, runtime="nbg-benchmark"), negative),
+        "int16-as-int8": (x.ravel(), wide_codes.ravel().view(np.int8)[: x.size].astype(np.int16), wide),
     }
 
 

@@ -3,7 +3,6 @@
 `record.py` describes the release with these functions, and the tests describe today's code with them.
 """
 
-import dataclasses
 import enum
 import inspect
 import re
@@ -69,7 +68,6 @@ def state_of(value):
         return {"attributes": attributes, "order": getattr(value, "_fields", None)}
     if isinstance(value, list | tuple):
         return [state_of(item) for item in value]
-    assert not dataclasses.is_dataclass(value)
     return value
 
 
@@ -102,6 +100,15 @@ def keys_of(data, path=""):
         return {f"{path}: list"}.union(*(keys_of(item, f"{path}[]") for item in data))
     kinds = {bool: "bool", int: "number", float: "number", str: "str"}
     return set() if data is None else {f"{path}: {kinds[type(data)]}"}
+
+
+def without_new_macros(released, current):
+    """The code lines of a C header that the release's had too. Comments and spacing are free to change."""
+    known, lines = (
+        [line.split() for line in re.sub(r"(?s)/\*.*?\*/", "", text).splitlines()]
+        for text in (released, current)
+    )
+    return [line for line in lines if line and line in known]
 
 
 def flags_of(help_text):

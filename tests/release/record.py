@@ -55,7 +55,12 @@ def command(line, *more):
 
 def record_inputs():
     from tests import example_models, openvx_networks
+    from tests.tflite_models import Operator, Tensor, tflite_model
 
+    # It gets warnings, an ADD with no constants, and operators that Neuron refuses or has no rule for.
+    tensors = [Tensor("a", (2,), "int16", 1.0), Tensor("b", (2,), "int16", 0.0), Tensor("c", (2,), "int16")]
+    operators = [Operator("ADD", [0, 0], [1]), Operator("ABS", [1], [2])]
+    write("inputs/faulty.tflite", tflite_model(tensors, operators, [0], [2]))
     write("inputs/model.tflite", example_models.typical_tflite())
     write("inputs/model.onnx", example_models.typical_onnx())
     write("inputs/model.quantize", example_models.QUANTIZE)
@@ -101,6 +106,13 @@ def record_commands():
         result = command(line, "--json")
         reports[line] = {"status": result.returncode, "keys": sorted(keys_of(json.loads(result.stdout)))}
     write_json("reports", reports)
+    write_json("outputs", {line: command(line).stdout for line in cases.OUTPUTS})
+
+
+def record_causes():
+    causes = {kind: qk.compare(*arguments).causes[0] for kind, arguments in cases.faults().items()}
+    assert [cause.kind for cause in causes.values()] == list(causes), causes
+    write_json("causes", {kind: sorted(cause.parameters) for kind, cause in causes.items()})
 
 
 def record_pickles():
@@ -171,4 +183,5 @@ if __name__ == "__main__":
     record_pickles()
     record_files()
     record_examples()
+    record_causes()
     record_commands()

@@ -1,4 +1,4 @@
-"""The release's flags and JSON keys. There may be more of either, but never fewer."""
+"""The release's flags, JSON keys and data output. There may be more flags and keys, but never fewer."""
 
 import json
 import shlex
@@ -7,8 +7,13 @@ import shutil
 import pytest
 
 from tests.openvx_networks import needs_driver
-from tests.release.cases import COMMANDS, DRIVER_REPORTS, REPORTS, STORED, recorded
-from tests.release.interface import flags_of, keys_of
+from tests.release.cases import COMMANDS, DRIVER_REPORTS, OUTPUTS, REPORTS, STORED, recorded
+from tests.release.interface import flags_of, keys_of, without_new_macros
+
+
+@pytest.fixture
+def among_the_inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "inputs", tmp_path / "inputs"))
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -23,8 +28,17 @@ def test_the_flags_are_as_released(cli, command):
 
 
 @pytest.mark.parametrize("line", REPORTS + [pytest.param(x, marks=needs_driver) for x in DRIVER_REPORTS])
-def test_a_report_has_the_released_keys(cli, line, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED / "inputs", tmp_path / "inputs"))
+def test_a_report_has_the_released_keys(cli, line, among_the_inputs):
     released, result = recorded("reports")[line], cli(*shlex.split(line), "--json")
     assert result.status == released["status"], result.err
     assert not set(released["keys"]) - keys_of(json.loads(result.out))
+
+
+@pytest.mark.parametrize("line", OUTPUTS)
+def test_a_command_prints_the_released_data(cli, line, among_the_inputs):
+    before, result = recorded("outputs")[line], cli(*shlex.split(line))
+    assert result.status == 0, result.err
+    now = result.out
+    if "#define" in before:
+        before, now = (without_new_macros(before, text) for text in (before, now))
+    assert now == before

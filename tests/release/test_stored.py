@@ -9,7 +9,7 @@ import pytest
 import quantkit as qk
 from tests.release import cases
 from tests.release.cases import STORED, recorded
-from tests.release.interface import state_breaks
+from tests.release.interface import state_breaks, without_new_macros
 
 pytestmark = pytest.mark.filterwarnings("ignore::quantkit.QuantkitWarning")
 PICKLES, CALIBRATIONS, FILES = recorded("pickles"), recorded("calibrations"), recorded("files")
@@ -91,12 +91,9 @@ def test_a_tensor_file_is_written_as_before(name, tmp_path):
     qk.save(tmp_path / name, qk.quantize(cases.values(2, 3), encoding), encoding=encoding, **options)
     unpack = gzip.decompress if name.endswith(".gz") else bytes
     before, now = (unpack((folder / name).read_bytes()) for folder in (STORED / "files", tmp_path))
-    if b"#define" in before:  # a header may gain macros
-        assert [line for line in now.splitlines() if line and line in before.splitlines()] == [
-            line for line in before.splitlines() if line
-        ]
-    else:
-        assert now == before
+    if b"#define" in before:
+        before, now = (without_new_macros(before.decode(), text.decode()) for text in (before, now))
+    assert now == before
 
 
 def test_a_stored_node_trace_loads():
