@@ -1,13 +1,34 @@
 """Builds small .tflite files that LiteRT and TFLite Micro run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import flatbuffers
 import numpy as np
 import tflite
 
-# Other operators get no options table, so the runtimes use their defaults.
-OPTIONS = {"ADD": "AddOptions", "SUB": "SubOptions", "MUL": "MulOptions"}
+# Options tables that are not named after their operator, as LEAKY_RELU's is `LeakyReluOptions`.
+_OTHER_OPTIONS = {
+    "AVERAGE_POOL_2D": "Pool2DOptions",
+    "CONV_2D": "Conv2DOptions",
+    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
+    "MEAN": "ReducerOptions",
+    "REDUCE_MAX": "ReducerOptions",
+    "REDUCE_MIN": "ReducerOptions",
+    "REDUCE_PROD": "ReducerOptions",
+    "SUM": "ReducerOptions",
+}
+# Options whose value is a choice, and the schema's list of choices for each.
+_CHOICES = {
+    "FusedActivationFunction": tflite.ActivationFunctionType,
+    "InDataType": tflite.TensorType,
+    "Mode": tflite.MirrorPadMode,
+    "OutDataType": tflite.TensorType,
+    "OutputType": tflite.TensorType,
+    "OutType": tflite.TensorType,
+    "Padding": tflite.Padding,
+    "QuantizedBiasType": tflite.TensorType,
+}
 
 
 @dataclass
@@ -36,13 +57,63 @@ class Tensor:
 
 @dataclass
 class Operator:
-    """`name` is a builtin's, or else a custom operator's. `options` uses the schema's field names."""
+    """`name` is a builtin's, or else a custom operator's. An input that is left out is -1.
+
+    `options` uses the schema's field names (`StrideW=2`) or a graph's (`stride_w=2, activation="relu"`).
+    """
 
     name: str
     inputs: list
     outputs: list
     version: int = 1
     options: dict = field(default_factory=dict)
+
+
+def layer_model(name, inputs, outputs, *, version=1, **options):
+    """A model of any one operator, with options named as a graph's attributes are.
+
+    An input is a `Tensor`, None if it is left out, or an array or list for an unquantized constant (a list
+    is int32). `outputs` is a `Tensor` or several. One whose shape is None gets the shape that LiteRT gives.
+
+        x, y = Tensor("x", (1, 5, 5, 3), "int8", 0.5, 3), Tensor("y", None, "int8", 0.25, -1)
+        layer_model("MEAN", [x, [1, 2]], y, keep_dims=True)
+    """
+    outputs = [outputs] if isinstance(outputs, Tensor) else list(outputs)
+    tensors = [_as_tensor(each, position) for position, each in enumerate(inputs) if each is not None]
+    variables = [index for index, tensor in enumerate(tensors) if tensor.data is None]
+    numbers = iter(range(len(inputs)))
+    operands = [-1 if each is None else next(numbers) for each in inputs]
+    results = list(range(len(tensors), len(tensors) + len(outputs)))
+    operator = Operator(name, operands, results, version, options)
+    return tflite_model(
+        with_shapes([*tensors, *outputs], [operator], variables), [operator], variables, results
+    )
+
+
+def with_shapes(tensors, operators, inputs):
+    """The tensors, with each shape that is None worked out by LiteRT."""
+    unknown = [index for index, tensor in enumerate(tensors) if tensor.shape is None]
+    if not unknown:
+        return tensors
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    draft = [replace(tensor, shape=()) if tensor.shape is None else tensor for tensor in tensors]
+    interpreter = Interpreter(
+        model_content=tflite_model(draft, operators, inputs, unknown),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+    )
+    interpreter.allocate_tensors()
+    interpreter.invoke()  # some operators size their output only as they run
+    for details in interpreter.get_output_details():
+        draft[details["index"]].shape = tuple(details["shape"].tolist())
+    return draft
+
+
+def _as_tensor(value, position):
+    if isinstance(value, Tensor):
+        return value
+    array = value if isinstance(value, np.ndarray | np.generic) else np.array(value, np.int32)
+    return Tensor(f"constant_{position}", array.shape, array.dtype.name, data=array)
 
 
 def one_operator_model(name, inputs, output, *, shapes, activation="none", pot_scale_int16=False):
@@ -57,7 +128,7 @@ def one_operator_model(name, inputs, output, *, shapes, activation="none", pot_s
     tensors = [Tensor.of(f"input_{i}", *pair) for i, pair in enumerate(zip(shapes, inputs, strict=True))]
     tensors.append(Tensor.of("output", np.broadcast_shapes(*shapes), output))
     options = {}
-    if name in OPTIONS:
+    if name in ("ADD", "SUB", "MUL"):
         options["FusedActivationFunction"] = getattr(tflite.ActivationFunctionType, activation.upper())
     if name in ("ADD", "SUB"):
         options["PotScaleInt16"] = pot_scale_int16
@@ -125,7 +196,11 @@ def _tensor(builder, tensor, buffers):
 
 
 def _operator(builder, operator, codes):
-    options = OPTIONS.get(operator.name)
+    # An operator without options gets no table, so the runtimes use their defaults.
+    options = None
+    if operator.options or operator.name in ("ADD", "SUB", "MUL"):
+        options = _OTHER_OPTIONS.get(operator.name, f"{_camel_case(operator.name.lower())}Options")
+    fields = dict(_option(builder, name, value) for name, value in operator.options.items())
     return table(
         builder,
         "Operator",
@@ -133,8 +208,20 @@ def _operator(builder, operator, codes):
         Inputs=_vector(builder, operator.inputs, "<i4"),
         Outputs=_vector(builder, operator.outputs, "<i4"),
         BuiltinOptionsType=options and getattr(tflite.BuiltinOptions, options),
-        BuiltinOptions=options and table(builder, options, **operator.options),
+        BuiltinOptions=options and table(builder, options, **fields),
     )
+
+
+def _option(builder, name, value):
+    """An option's name and value, as the schema has them."""
+    name = "FusedActivationFunction" if name == "activation" else _camel_case(name)
+    if isinstance(value, str):
+        return name, getattr(_CHOICES[name], value.upper())
+    return name, _vector(builder, value, "<i4") if np.ndim(value) else value
+
+
+def _camel_case(name):
+    return "".join(word[0].upper() + word[1:] for word in name.split("_"))
 
 
 def _operator_code(builder, name, version):

@@ -7,4 +7,8 @@ CELLS = {
     "MUL": verified("multiplication.tflite"),
     "QUANTIZE": verified("requantization.tflite"),
     "SUB": verified("addition.tflite"),
+    "CONV_2D": verified("convolution.tflite"),
+    "DEPTHWISE_CONV_2D": verified("depthwise.tflite"),
+    "FULLY_CONNECTED": verified("dense.tflite"),
+    "TRANSPOSE_CONV": verified("transposed_convolution.tflite"),
 }

@@ -7,4 +7,10 @@ CELLS = {
     "MUL": verified("multiplication.xnnpack"),
     "QUANTIZE": verified("requantization.xnnpack"),
     "SUB": verified("addition.xnnpack"),
+    "CONV_2D": verified("convolution.xnnpack", otherwise=verified("convolution.litert")),
+    "DEPTHWISE_CONV_2D": verified("depthwise.xnnpack", otherwise=verified("depthwise.litert")),
+    "FULLY_CONNECTED": verified("dense.xnnpack", otherwise=verified("dense.litert")),
+    "TRANSPOSE_CONV": verified(
+        "transposed_convolution.xnnpack", otherwise=verified("transposed_convolution.litert")
+    ),
 }
