@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Losses", "count_losses", "dequantize", "quantize", "requantize"]
 
-_NOT_A_REPEAT = KeyError, AttributeError, TypeError, ValueError, BufferError
-
 
 def quantize(
     x: ArrayLike, encoding: Encoding, *, runtime: str = "vnn", out: np.ndarray | None = None
@@ -31,24 +30,16 @@ def quantize(
     Values out of range and infinities saturate. The code for NaN, and the treatment of ties, depend on
     the runtime. A `Plain` integer type truncates toward zero, and sends NaN to 0.
     """
-    # A stream of tensors into one buffer: the checks below would be a tenth of an image's time.
-    try:
-        if out is not None and encoding._quantize_again[runtime](out, x):
-            return out
-    except _NOT_A_REPEAT:
-        pass
     if type(encoding) is Plain and encoding.dtype.kind in "iu":
         x = as_numbers(x)
         if x.dtype.kind in "iu":
             find_runtime(runtime)
-            return _limited_integers(x, encoding.dtype, out)
+            return cast_integers(x, encoding.dtype, out)
     x = as_reals(x)
     try:
         loop = _quantizer(encoding, runtime, x.shape)
     except TypeError as error:
         _explain(error, runtime, encoding)
-    if out is not None:
-        encoding._quantize_again[runtime] = loop.repeater(x.dtype)
     return loop.run(out, x)
 
 
@@ -57,17 +48,10 @@ def dequantize(
 ) -> np.ndarray:
     """The float32 values that the codes `q` stand for. Only float16 depends on the runtime."""
     try:
-        if out is not None and encoding._dequantize_again[runtime](out, q):
-            return out
-    except _NOT_A_REPEAT:
-        pass
-    try:
         q = as_codes(q, encoding.dtype)
         loop = _dequantizer(encoding, runtime, q.shape)
     except (TypeError, AttributeError) as error:
         _explain(error, runtime, encoding)
-    if out is not None:
-        encoding._dequantize_again[runtime] = loop.repeater(q.dtype)
     return loop.run(out, q)
 
 
@@ -89,19 +73,32 @@ def requantize(
     check_encoding(target)
     record = find_runtime(runtime, rounding)
     between_integers = source.dtype.name in INTEGER_TYPES and target.dtype.name in INTEGER_TYPES
-    if not (record.operators and between_integers):
+    if not (record.requantizes_integers and between_integers):
         return quantize(dequantize(q, source, runtime=runtime), target, runtime=runtime, out=out)
     q = as_codes(q, source.dtype)
     return _requantizer(source, target, record, q.shape)(out, q)
 
 
 @lru_cache(maxsize=256)
-def _requantizer(source: Encoding, target: Encoding, runtime: Runtime, shape: Shape) -> Any:
+def _requantizer(
+    source: Encoding, target: Encoding, runtime: Runtime, shape: Shape
+) -> Callable[[np.ndarray | None, np.ndarray], np.ndarray]:
+    """A function of `out` and the codes, from the runtime's QUANTIZE operator."""
     from quantkit.graph import Node
     from quantkit.ops.table import prepare
 
-    plan: Any = prepare(Node.between("QUANTIZE", [source], target, shape), runtime, falls_back=False).plan
-    return plan.loop(shape).run
+    plan = prepare(Node.between("QUANTIZE", [source], target, shape), runtime, falls_back=False).plan
+    if hasattr(plan, "loop"):  # a single element-wise kernel, which can write straight into `out`
+        return plan.loop(shape).run
+
+    def run(out: np.ndarray | None, q: np.ndarray) -> np.ndarray:
+        (codes,) = plan.evaluate(q)
+        if out is None:
+            return codes
+        check_out(out, codes.dtype, codes.shape)[...] = codes
+        return out
+
+    return run
 
 
 class Losses(NamedTuple):
@@ -120,10 +117,10 @@ def count_losses(x: ArrayLike, encoding: Encoding, *, runtime: str = "vnn") -> L
     x = as_reals(given)
     if encoding.dtype.name in FLOAT_TYPES:
         overflows = np.isinf(quantize(x, encoding, runtime="onnx"))
-        keeps_infinity = _float16_style(encoding, runtime) in (None, Float16.IEEE)
+        keeps_infinity = _float16_style(encoding, find_runtime(runtime)) in (None, Float16.IEEE)
         saturated = overflows & np.isfinite(given) if keeps_infinity else overflows
     else:
-        rule, scales, zero_points = _encoder_parameters(encoding, runtime, x.shape)
+        rule, scales, zero_points = encoder_parameters(encoding, find_runtime(runtime), x.shape)
         kernel = "elementwise.affine.saturates", rule, encoding.dtype.name
         saturated = Loop(kernel, np.dtype(bool), [x.shape], (scales, zero_points.astype(float))).run(None, x)
     return Losses(int(np.count_nonzero(saturated)), int(np.count_nonzero(np.isnan(x))))
@@ -137,7 +134,7 @@ def _explain(error: Exception, runtime: str, encoding: Encoding) -> NoReturn:
     raise error
 
 
-def _limited_integers(x: np.ndarray, dtype: np.dtype, out: np.ndarray | None) -> np.ndarray:
+def cast_integers(x: np.ndarray, dtype: np.dtype, out: np.ndarray | None) -> np.ndarray:
     """A cast of integers, which must not lose digits by going through float32."""
     out = np.empty(x.shape, dtype) if out is None else check_out(out, dtype, x.shape)
     (low, high), (lowest, highest) = code_range(dtype), code_range(x.dtype)
@@ -145,21 +142,21 @@ def _limited_integers(x: np.ndarray, dtype: np.dtype, out: np.ndarray | None) ->
     return out
 
 
-def _float16_style(encoding: Encoding, runtime: str) -> Float16 | None:
-    style = find_runtime(runtime).float16
-    return style if encoding.dtype == np.float16 else None
+def _float16_style(encoding: Encoding, runtime: Runtime) -> Float16 | None:
+    return runtime.float16 if encoding.dtype == np.float16 else None
 
 
-def _encoder_parameters(
-    encoding: Encoding, runtime: str, shape: Shape
+def encoder_parameters(
+    encoding: Encoding, runtime: Runtime, shape: Shape
 ) -> tuple[Rule, np.ndarray, np.ndarray]:
-    record, dtype = find_runtime(runtime), encoding.dtype.name
+    """The rule, scales and zero points with which a runtime makes integer codes."""
+    dtype = encoding.dtype.name
     scales, zero_points = encoding.as_affine().parameters(shape)
-    rule = CAST if isinstance(encoding, Plain) else record.rule_for(dtype)
-    return rule, scales, zero_points & record.zero_point_mask(dtype)
+    rule = CAST if isinstance(encoding, Plain) else runtime.rule_for(dtype)
+    return rule, scales, zero_points & runtime.zero_point_mask(dtype)
 
 
-def _float_loop(direction: str, encoding: Encoding, runtime: str, shape: Shape) -> Loop:
+def _float_loop(direction: str, encoding: Encoding, runtime: Runtime, shape: Shape) -> Loop:
     style = _float16_style(encoding, runtime)
     kernel = (
         ("elementwise.halves.copy",)
@@ -169,12 +166,11 @@ def _float_loop(direction: str, encoding: Encoding, runtime: str, shape: Shape) 
     return Loop(kernel, encoding.dtype if direction == "encode" else FLOAT32, [shape])
 
 
-@lru_cache(maxsize=256)
-def _quantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
-    check_encoding(encoding)
+def quantizing_loop(encoding: Encoding, runtime: Runtime, shape: Shape) -> Loop:
+    """The kernel from float32 to codes, bound to this shape."""
     if encoding.dtype.name in FLOAT_TYPES:
         return _float_loop("encode", encoding, runtime, shape)
-    rule, scales, zero_points = _encoder_parameters(encoding, runtime, shape)
+    rule, scales, zero_points = encoder_parameters(encoding, runtime, shape)
     with np.errstate(over="ignore"):
         reciprocals = np.float32(1) / scales
     zero_point_type = "float64" if encoding.dtype.itemsize == 4 else "float32"
@@ -182,13 +178,23 @@ def _quantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
     return Loop(kernel, encoding.dtype, [shape], (scales, reciprocals, zero_points.astype(zero_point_type)))
 
 
-@lru_cache(maxsize=256)
-def _dequantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
-    check_encoding(encoding)
-    find_runtime(runtime)
+def dequantizing_loop(encoding: Encoding, runtime: Runtime, shape: Shape) -> Loop:
+    """The kernel from codes to float32, bound to this shape."""
     if encoding.dtype.name in FLOAT_TYPES:
         return _float_loop("decode", encoding, runtime, shape)
     scales, zero_points = encoding.as_affine().parameters(shape)
     zero_point_type = "int64" if encoding.dtype.itemsize == 4 else "int32"
     kernel = "elementwise.affine.dequantize", encoding.dtype.name, zero_point_type
     return Loop(kernel, FLOAT32, [shape], (scales, zero_points.astype(zero_point_type)))
+
+
+@lru_cache(maxsize=256)
+def _quantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
+    check_encoding(encoding)
+    return quantizing_loop(encoding, find_runtime(runtime), shape)
+
+
+@lru_cache(maxsize=256)
+def _dequantizer(encoding: Encoding, runtime: str, shape: Shape) -> Loop:
+    check_encoding(encoding)
+    return dequantizing_loop(encoding, find_runtime(runtime), shape)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -76,17 +75,8 @@ def _checked_zero_points(zero_point: ArrayLike, dtype: np.dtype[Any]) -> np.ndar
     return given.astype(np.int64)
 
 
-class _Base:
-    # For each runtime, how to repeat the latest conversion. No part of the encoding's value.
-    _quantize_again: dict[str, Callable[[Any, Any], bool]]
-    _dequantize_again: dict[str, Callable[[Any, Any], bool]]
-
-    def _set(self, **fields: object) -> None:
-        vars(self).update(fields, _quantize_again={}, _dequantize_again={})
-
-
 @dataclass(frozen=True, init=False, repr=False)
-class Affine(_Base):
+class Affine:
     """Integer codes with `real = (code - zero_point) * scale`.
 
     The scale is rounded to float32, as every runtime stores it. For one pair a channel, give
@@ -111,10 +101,10 @@ class Affine(_Base):
         elif scales.size > 1:
             raise InvalidValueError(f"parameters for {scales.size} channels need the axis they run along")
         if axis is None or scales.ndim == 0:
-            self._set(dtype=dtype, scale=scales.item(), zero_point=zero_points.item(), axis=None)
+            vars(self).update(dtype=dtype, scale=scales.item(), zero_point=zero_points.item(), axis=None)
         else:
             scale, zero_point = tuple(scales.tolist()), tuple(zero_points.tolist())
-            self._set(dtype=dtype, scale=scale, zero_point=zero_point, axis=axis)
+            vars(self).update(dtype=dtype, scale=scale, zero_point=zero_point, axis=axis)
 
     def parameters(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The scales (float32) and zero points (int64), shaped to broadcast against `shape`."""
@@ -152,7 +142,7 @@ class Affine(_Base):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class FixedPoint(_Base):
+class FixedPoint:
     """Dynamic fixed point: integer codes with `real = code * 2**-position`."""
 
     dtype: np.dtype[Any]
@@ -164,7 +154,7 @@ class FixedPoint(_Base):
             raise InvalidValueError(
                 f"the fixed-point position must be from -{MAX_POSITION} to {MAX_POSITION}, not {position}"
             )
-        self._set(dtype=element_type(dtype, INTEGER_TYPES).dtype, position=position)
+        vars(self).update(dtype=element_type(dtype, INTEGER_TYPES).dtype, position=position)
 
     def as_affine(self) -> Affine:
         """The affine encoding with the same codes."""
@@ -181,13 +171,13 @@ class FixedPoint(_Base):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Plain(_Base):
+class Plain:
     """No scaling: a float type, or an integer type that real values are truncated to."""
 
     dtype: np.dtype[Any]
 
     def __init__(self, dtype: DTypeLike) -> None:
-        self._set(dtype=element_type(dtype).dtype)
+        vars(self).update(dtype=element_type(dtype).dtype)
 
     def as_affine(self) -> Affine:
         """The affine encoding whose codes mean the same. Float types have none."""

@@ -60,6 +60,8 @@ class Runtime(NamedTuple):
     operators: str | None = None
     #: How its operators round when they scale an integer by a TFLite multiplier.
     rounding: str = "double"
+    #: Whether `requantize` uses its QUANTIZE operator between integer types. If not, it goes through float32.
+    requantizes_integers: bool = False
 
     def rule_for(self, dtype: str) -> Rule:
         """The rule for codes of the named type."""
@@ -84,10 +86,12 @@ RUNTIMES = MappingProxyType(
         "tflite": Runtime(
             Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.AWAY, NanCode.ZERO_POINT),
             operators="tflite",
+            requantizes_integers=True,
         ),
         "xnnpack": Runtime(
             Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.ZERO_POINT),
             operators="xnnpack",
+            requantizes_integers=True,
         ),
         "onnx": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.LOWEST)),
         "torch": Runtime(

@@ -177,15 +177,3 @@ def test_live_runtimes_agree(dtype):
         for runtime, kernels in ("xnnpack", "xnnpack"), ("tflite", "reference"):
             expected = litert("QUANTIZE", ["float32"], encoding, x, kernels=kernels)()
             assert_same_bits(qk.quantize(x, encoding, runtime=runtime), expected)
-
-
-def test_a_repeated_call_still_looks_at_its_arguments():
-    x = np.random.default_rng(8).normal(0, 1, (20, 20)).astype(np.float32)
-    encoding, out = qk.Affine("uint8", np.linspace(0.01, 0.1, 20), 100, axis=0), np.empty(x.shape, np.uint8)
-    for given in x, x + 1, x.T, x.astype(">f4"), x.astype(np.int32), x.tolist():
-        assert qk.quantize(given, encoding, out=out) is out
-        assert_same_bits(out, one_by_one(np.array(given, np.float32), encoding))
-    assert_same_bits(qk.quantize(x, encoding, out=out.T), one_by_one(x, encoding))
-    for wrong in out.view(np.int8), out.ravel(), out[:10], np.broadcast_to(out, out.shape):
-        with pytest.raises(qk.QuantkitError):
-            qk.quantize(x, encoding, out=wrong)

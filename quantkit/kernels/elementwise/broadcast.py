@@ -58,13 +58,14 @@ class Loop:
         )
         # Most calls are short enough for each line of Python to show, so those go straight to the kernel.
         self._fill_new: Callable[..., int] = self._fill
-        self._fill_given = self._fill_new
+        #: `fill_given(out, *inputs)` is `run` with no checks. It gives 1, and does nothing, if they overlap.
+        self.fill_given = self._fill_new
         if self._size < 2 * ELEMENTS_PER_THREAD and all(tile is None for tile in self._input_tiles):
             whole = partial(load_kernel(*kernel, self._access), 0, self._size, *self._bound)
-            self._fill_new = self._fill_given = whole
+            self._fill_new = self.fill_given = whole
         elif self._size * dtype.itemsize >= _BEYOND_CACHE_BYTES and rows.length >= _SHORTEST_BYPASSING_ROW:
             # Not for a new array: the system zeroes its pages on first touch, which puts them in the cache.
-            self._fill_given = partial(self._fill, bypasses_cache=True)
+            self.fill_given = partial(self._fill, bypasses_cache=True)
 
     def _fill(self, out: np.ndarray, *inputs: np.ndarray, bypasses_cache: bool = False) -> int:
         kernel = load_kernel(*self._variant, self._access._replace(bypasses_cache=bypasses_cache))
@@ -84,17 +85,6 @@ class Loop:
             Call((*self._variant, self._access), self._size, (*self._bound, out, *operands), _GRAIN),
         ]
 
-    def repeater(self, source: np.dtype[Any]) -> Callable[[Any, Any], bool]:
-        """`run` for one input, with the least Python. It is false or raises where `run` must take over."""
-        fill, target, shape = self._fill_given, self._dtype, self._shape
-        return lambda out, x: (
-            type(x) is np.ndarray
-            and x.dtype is source
-            and out.dtype is target
-            and x.shape == shape == out.shape
-            and not fill(out, x)
-        )
-
     def run(self, out: np.ndarray | None, *inputs: np.ndarray) -> np.ndarray:
         """The result for contiguous inputs of the planned shapes, in `out` if that is given."""
         if out is None:
@@ -104,7 +94,7 @@ class Loop:
         if type(out) is not np.ndarray or out.dtype is not self._dtype or out.shape != self._shape:
             check_out(out, self._dtype, self._shape)
         try:
-            if not self._fill_given(out, *inputs):
+            if not self.fill_given(out, *inputs):
                 return out
         except ValueError:  # NumPy would not lend it as one writable block
             check_out(out, self._dtype, self._shape)
