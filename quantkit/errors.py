@@ -16,6 +16,8 @@ class Hint(NamedTuple):
     flag: str | None = None
 
     def as_keyword(self) -> str:
+        if isinstance(self.value, str) and self.value.isprintable() and not set(self.value) & set('"\\'):
+            return f'{self.keyword}="{self.value}"'
         return f"{self.keyword}=" + ("" if self.value is None else repr(self.value))
 
     def as_flag(self) -> str:

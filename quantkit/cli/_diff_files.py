@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from quantkit.cli._console import note
-from quantkit.cli._files import ImageInputOptions, InputOptions
+from quantkit.cli._files import ImageInputOptions
 from quantkit.cli._options import TensorDescription
 from quantkit.element_types import FLOAT_TYPES, INTEGER_TYPES
 from quantkit.encodings import Affine, Encoding
@@ -75,11 +75,11 @@ class FileComparer:
         if format == "text" and tensor.shape is not None and not is_stream(path):
             # The shape can settle what a comma means. A count that misses it may be a header's doing.
             try:
-                with InputOptions.open(self.reading, path, tensor.shape) as reader:
+                with self.reading.open_one_of_several(path, tensor.shape) as reader:
                     return _take(reader, side, own_type, tensor.dtype)
             except FileFormatError:
                 pass
-        with InputOptions.open(self.reading, path, None) as reader:
+        with self.reading.open_one_of_several(path, None) as reader:
             return _take(reader, side, own_type, tensor.dtype)
 
     def _encoding(self, files: list[_File], tensor: TensorDescription) -> Encoding | None:

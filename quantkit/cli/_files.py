@@ -17,9 +17,12 @@ from quantkit.cli._options import TensorDescription, option, parse_numbers, refu
 from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES
 from quantkit.encodings import Encoding, Plain
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.files import Reader, Writer, open_reader, open_writer
+from quantkit.files import Reader, Writer, open_writer
 from quantkit.files.conversion import REALS, Conversion
 from quantkit.files.formats import FORMATS, find_format
+from quantkit.files.names import file_of
+from quantkit.files.opening import open_with, suited_to
+from quantkit.files.options import ReadOptions
 from quantkit.files.source import SizeError
 from quantkit.files.writer import FLOAT_FORMATS
 
@@ -41,9 +44,27 @@ class InputOptions:
     decimal: Annotated[
         str | None, _file_option("--decimal", "MARK", help="point or comma, for text such as 1,5.")
     ] = None
+    match: Annotated[
+        str | None,
+        _file_option("--match", "REGEX", help="Read only what this matches in each line, or its (groups)."),
+    ] = None
+    columns: Annotated[
+        str | None, _file_option("--columns", "LIST", help="Read only these columns, from 0: 1,3-5.")
+    ] = None
 
-    def open(self, path: str, shape: Sequence[int] | None) -> AbstractContextManager[Reader]:
-        return open_reader(path, shape=shape, format=self.in_format, decimal=self.decimal)
+    def options(self) -> ReadOptions:
+        """These flags, as the library takes them."""
+        columns: Any = self.columns
+        return ReadOptions(
+            format=self.in_format, decimal=self.decimal, match=self.match, columns=columns
+        ).checked()
+
+    def open(self, path: str, shape: tuple[int, ...] | None) -> AbstractContextManager[Reader]:
+        return open_with(path, self.options()._replace(shape=shape))
+
+    def open_one_of_several(self, path: str, shape: tuple[int, ...] | None) -> AbstractContextManager[Reader]:
+        """`open`, with only the options that suit this file's format."""
+        return open_with(path, suited_to(path, self.options()._replace(shape=shape)))
 
     @contextmanager
     def open_tensor(self, path: str, tensor: TensorDescription) -> Iterator[Reader]:
@@ -71,12 +92,10 @@ class ImageInputOptions(InputOptions):
         _file_option("--bgr", help="Read an image as B,G,R, which is then --mean's and --std's order too."),
     ] = False
 
-    def open(self, path: str, shape: Sequence[int] | None) -> AbstractContextManager[Reader]:
+    def options(self) -> ReadOptions:
         mean = None if self.mean is None else parse_numbers("--mean", self.mean)
         std = None if self.std is None else parse_numbers("--std", self.std)
-        return open_reader(
-            path, shape=shape, format=self.in_format, decimal=self.decimal, mean=mean, std=std, bgr=self.bgr
-        )
+        return super().options()._replace(mean=mean, std=std, bgr=self.bgr)
 
 
 @dataclass(frozen=True)
@@ -190,7 +209,7 @@ def warn_of_blurred_codes(name: object, step: float) -> None:
 
 def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str]) -> None:
     """Refuse an output that is also an input, under any name. A conversion can seldom be undone."""
-    read = {_identity(path, sys.stdin): path for path in inputs if path is not None}
+    read = {_identity(file_of(path), sys.stdin): path for path in inputs if path is not None}
     for path in outputs:
         if (identity := _identity(path, sys.stdout)) is not None and identity in read:
             name = "standard input" if read[identity] == "-" else read[identity]

@@ -7,7 +7,7 @@ from pathlib import Path
 from quantkit.cli._files import OutputOptions
 from quantkit.errors import InvalidValueError
 from quantkit.files.formats import FORMATS, find_format, format_of
-from quantkit.files.names import plain_name
+from quantkit.files.names import file_of, plain_name
 
 
 def output_folder(writing: OutputOptions, input_count: int) -> Path | None:
@@ -31,7 +31,7 @@ def outputs_in(folder: Path, files: list[str], writing: OutputOptions) -> list[O
     for file in files:
         if file == "-":
             raise InvalidValueError("standard input has no name for its result in a folder; give -o FILE")
-        Path(file).stat()
+        Path(file_of(file)).stat()
         result = folder / (_stem(file) + extension)
         if result in sources:
             raise InvalidValueError(f"{sources[result]} and {file} would both become {result}; rename one")

@@ -17,7 +17,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,9 +27,10 @@ from quantkit.errors import InvalidValueError
 from quantkit.files.formats import find_format
 from quantkit.files.formats import format_of as format_of
 from quantkit.files.names import FilePath
+from quantkit.files.opening import open_with
+from quantkit.files.options import ReadOptions
 from quantkit.files.output import atomic_output as atomic_output
-from quantkit.files.reader import Reader, ReadOptions, file_type
-from quantkit.files.source import open_source
+from quantkit.files.reader import Reader, file_type
 from quantkit.files.source import read_text as read_text
 from quantkit.files.writer import FLOAT_FORMATS as FLOAT_FORMATS
 from quantkit.files.writer import WriteOptions, Writer
@@ -51,12 +52,14 @@ def open_reader(
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
     bgr: bool = False,
+    fit: str | None = None,
+    match: str | None = None,
+    columns: str | Sequence[int] | None = None,
 ) -> Iterator[Reader]:
     """A `Reader`, which tells what the file says of itself before any type is chosen. See `load`."""
-    chosen = find_format(path, format, writing=False)
-    options = ReadOptions.checked(shape, decimal, mean, std, bgr)
-    with open_source(path) as source:
-        yield chosen.reader()(source, chosen.name, options)
+    keywords: Any = shape, format, decimal, mean, std, bgr, fit, match, columns
+    with open_with(path, ReadOptions(*keywords)) as reader:
+        yield reader
 
 
 @contextmanager
@@ -99,6 +102,9 @@ def load(
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
     bgr: bool = False,
+    fit: str | None = None,
+    match: str | None = None,
+    columns: str | Sequence[int] | None = None,
 ) -> np.ndarray:
     """The tensor in a file. Nothing is scaled: codes stay codes.
 
@@ -115,7 +121,18 @@ def load(
     """
     with (
         _naming_keywords(),
-        open_reader(path, shape=shape, format=format, decimal=decimal, mean=mean, std=std, bgr=bgr) as reader,
+        open_reader(
+            path,
+            shape=shape,
+            format=format,
+            decimal=decimal,
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            fit=fit,
+            match=match,
+            columns=columns,
+        ) as reader,
     ):
         return reader.read(dtype)
 

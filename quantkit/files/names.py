@@ -21,19 +21,34 @@ def as_text(path: FilePath) -> str:
     return os.fspath(path)
 
 
+def split_member(path: FilePath) -> tuple[str, str | None]:
+    """`FILE::NAME` as its two parts. The name may hold anything, as "onnx::Conv_7/weight" does."""
+    text = as_text(path)
+    if "::" not in text or os.path.lexists(text):
+        return text, None
+    cuts = [match.start() for match in re.finditer("::", text)]
+    cut = next((cut for cut in cuts if os.path.isfile(text[:cut])), cuts[0])  # noqa: PTH113
+    return text[:cut], text[cut + 2 :]
+
+
+def file_of(path: FilePath) -> str:
+    """The path without a `::NAME`."""
+    return split_member(path)[0]
+
+
 def is_compressed(path: FilePath) -> bool:
-    return as_text(path).lower().endswith(".gz")
+    return file_of(path).lower().endswith(".gz")
 
 
 def plain_name(path: FilePath) -> str:
-    """The file's name without its folder or `.gz`."""
-    name = Path(as_text(path)).name
+    """The file's name without its folder, `.gz` or `::NAME`."""
+    name = Path(file_of(path)).name
     return name[: -len(".gz")] if is_compressed(name) else name
 
 
 def is_stream(path: FilePath) -> bool:
     """Whether this is "-", a pipe, a device or a name for an open descriptor, rather than a file."""
-    text = as_text(path)
+    text = file_of(path)
     if text in ("-", "/dev/stdin", "/dev/stdout", "/dev/stderr"):
         return True
     file = Path(text)

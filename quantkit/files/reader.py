@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from quantkit.arrays import FLOAT32, MAX_RANK, as_codes, as_reals
 from quantkit.element_types import ELEMENT_TYPES, element_type
-from quantkit.encodings import as_integer
-from quantkit.errors import InvalidValueError, QuantkitError, QuantkitWarning, check_choice
+from quantkit.errors import Hint, InvalidValueError, QuantkitError, QuantkitWarning
 from quantkit.files.names import Shape, shape_from_name
+from quantkit.files.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from quantkit.files.source import Source
 from quantkit.files.text.tokens import CodeError
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike
+    from numpy.typing import DTypeLike
 
-DECIMAL_MARKS = ("point", "comma")
 CHUNK_ELEMENTS = 1 << 20
 INT64 = np.dtype(np.int64)
 
@@ -28,36 +27,6 @@ INT64 = np.dtype(np.int64)
 def file_type(dtype: DTypeLike) -> np.dtype[Any]:
     """An encoding's element type, or one of the two wider types that NumPy makes by default."""
     return element_type(dtype, (*ELEMENT_TYPES, "int64", "float64")).dtype
-
-
-def checked_shape(shape: Sequence[int] | None) -> Shape | None:
-    if shape is None:
-        return None
-    sizes = tuple(as_integer("a shape's size", size) for size in (shape if np.iterable(shape) else [shape]))
-    if len(sizes) > MAX_RANK or any(size < 0 for size in sizes):
-        raise InvalidValueError(f"a shape is at most {MAX_RANK} sizes, none negative; {sizes} is not")
-    return sizes
-
-
-class ReadOptions(NamedTuple):
-    shape: Shape | None
-    decimal: str | None
-    mean: ArrayLike | None
-    std: ArrayLike | None
-    bgr: bool
-
-    @classmethod
-    def checked(
-        cls,
-        shape: Sequence[int] | None,
-        decimal: str | None,
-        mean: ArrayLike | None,
-        std: ArrayLike | None,
-        bgr: bool,
-    ) -> ReadOptions:
-        if decimal is not None:
-            check_choice("decimal mark", decimal, DECIMAL_MARKS)
-        return cls(checked_shape(shape), decimal, mean, std, bgr)
 
 
 class Reader:
@@ -77,16 +46,25 @@ class Reader:
     dtype: np.dtype[Any] | None = None
     holds_codes: bool | None = None
     needs_type = False
-    _is_image = False
+    #: Which of the options that only some formats use this one does: "member", "match", "mean"...
+    takes: tuple[str, ...] = ()
 
     def __init__(self, source: Source, format: str, options: ReadOptions) -> None:
         self.name, self.format, self.shape = source.name, format, options.shape
         self._source, self._options = source, options
-        if not self._is_image and (options.mean is not None or options.std is not None):
-            raise InvalidValueError(f"{self.name} is not an image, so --mean and --std do not apply")
-        if not self._is_image and options.bgr:
-            raise InvalidValueError(f"{self.name} is not an image, so --bgr does not apply")
+        self._refuse_unused(options)
         self._open()
+
+    def _refuse_unused(self, options: ReadOptions) -> None:
+        for name in options.given((*IMAGE_OPTIONS, *TEXT_OPTIONS, "member")):
+            if name in self.takes:
+                continue
+            if name == "member":
+                raise InvalidValueError(
+                    f"{self.name}: a {self.format} file holds one tensor, so leave out ::{options.member}"
+                )
+            kind = "an image" if name in IMAGE_OPTIONS else "a log or a table"
+            raise InvalidValueError(f"{self.name} is not {kind}, so ", Hint(name), " does not apply")
 
     def _open(self) -> None:
         """Read what stands before the elements."""
@@ -110,11 +88,13 @@ class Reader:
         own, asked = ([size for size in sizes if size != 1] for sizes in (shape, self.shape))
         if own != asked and sorted(own) == sorted(asked):
             self._note(
-                f"its shape {shape} is read as {self.shape} with no element moved; --layout transposes"
+                f"its shape {shape} is read as {self.shape} with no element moved; ",
+                Hint("layout"),
+                " transposes",
             )
 
-    def _note(self, text: str) -> None:
-        warnings.warn(f"{self.name}: {text}", QuantkitWarning, stacklevel=2)
+    def _note(self, *parts: object) -> None:
+        warnings.warn(QuantkitWarning(f"{self.name}: ", *parts), stacklevel=2)
 
     def _check_count(self, count: int) -> None:
         if self.shape is not None and count != (needed := math.prod(self.shape)):

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from quantkit.errors import FileFormatError
-from quantkit.files.names import FilePath, as_text, is_compressed
+from quantkit.errors import FileFormatError, Hint, Message
+from quantkit.files.names import FilePath, is_compressed, split_member
 from quantkit.files.text.tokens import CodeError
 
 _HEAD_BYTES = 1 << 16
@@ -18,6 +18,11 @@ _MOST_SMALL_FILE = 1 << 26
 NPY_MAGIC = b"\x93NUMPY"
 # Unicode, and the code pages in which Windows most often saves. Each further one makes short lists less sure.
 _ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-32 cp1252 cp1251 gb18030 big5 cp932 cp949"
+
+
+def format_hint(name: str) -> Hint:
+    """The argument that reads a file in the format `name`, whatever its extension."""
+    return Hint("format", name, "--in-format")
 
 
 class SizeError(FileFormatError):
@@ -31,10 +36,13 @@ class Source(io.RawIOBase):
     """A stream whose first bytes, `head`, can be looked at without being used up."""
 
     def __init__(self, path: FilePath, stack: ExitStack) -> None:
-        self.path = as_text(path)
+        self.path, member = split_member(path)
         self.name = "standard input" if self.path == "-" else self.path
+        self.name += "" if member is None else f"::{member}"
         self.cleanup = stack
-        self._file: Any = sys.stdin.buffer if self.path == "-" else stack.enter_context(Path(path).open("rb"))  # noqa: SIM115
+        self._file: Any = (
+            sys.stdin.buffer if self.path == "-" else stack.enter_context(Path(self.path).open("rb"))  # noqa: SIM115
+        )
         self._stream: Any = self._file
         self._file_size = _remaining_size(self._file)
         self._damage: tuple[type[Exception], ...] = ()
@@ -74,8 +82,9 @@ class Source(io.RawIOBase):
         return self._file.tell() / self._file_size if self._file_size else None
 
     def error(self, cause: str | Exception, line: int | None = None) -> FileFormatError:
+        """An error that names this file. A `cause` with hints is given as a `Message`."""
         kind = CodeError if isinstance(cause, CodeError) else FileFormatError
-        return kind(f"{self.name}{'' if line is None else f', line {line}'}: {cause}")
+        return kind(f"{self.name}{'' if line is None else f', line {line}'}: ", cause)
 
     def size_error(self, cause: str, count: float, size: int | None = None) -> SizeError:
         error = SizeError(f"{self.name}: {cause}")
@@ -84,7 +93,7 @@ class Source(io.RawIOBase):
 
     def refuse_npy(self) -> None:
         if self.head.startswith(NPY_MAGIC):
-            raise self.error("this is a NumPy .npy file; rename it, or give --in-format npy")
+            raise self.error(Message("this is a NumPy .npy file; rename it, or give ", format_hint("npy")))
 
 
 def _remaining_size(file: Any) -> int | None:
@@ -116,8 +125,11 @@ def text_stream(source: Source, newline: str | None) -> io.TextIOWrapper:
     # With no byte-order mark, that went by a NUL at the start. Wide digits would have one each.
     if encoding.endswith(("-be", "-le")) and 3 * source.head.count(0) < len(source.head):
         raise source.error(
-            "a NUL byte is not text; remove those of a serial log with tr -d '\\000', "
-            "or for raw elements give --in-format raw",
+            Message(
+                "a NUL byte is not text; remove those of a serial log with tr -d '\\000', "
+                "or for raw elements give ",
+                format_hint("raw"),
+            ),
             line=1,
         )
     return io.TextIOWrapper(io.BufferedReader(source), encoding, errors="replace", newline=newline)

@@ -14,8 +14,9 @@ from quantkit.element_types import ELEMENT_TYPES
 from quantkit.encodings import Encoding
 from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
 from quantkit.files.names import FilePath, is_compressed
+from quantkit.files.options import checked_shape
 from quantkit.files.output import atomic_output
-from quantkit.files.reader import CHUNK_ELEMENTS, checked_shape
+from quantkit.files.reader import CHUNK_ELEMENTS
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

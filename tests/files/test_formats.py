@@ -260,7 +260,7 @@ class TestImages:
         ("a.bin", bytes(4), {}, 'such as dtype="uint8"'),
         ("a.xyz", bytes(4), {}, 'give format="qtensor'),
         ("a.txt", "1,5\n2,25\n", {}, 'decimal="comma" or decimal="point"'),
-        ("a.txt", "1", {"bgr": True}, "so bgr does not apply"),
+        ("a.txt", "1", {"bgr": True}, "so bgr= does not apply"),
         ("a.bin", bytes(12), {"dtype": "uint8", "shape": (3,)}, "may hold float32"),
         ("a.bin", bytes(12), {"dtype": "int16", "shape": (3,)}, "may hold float32"),
         ("a.bin", bytes(6), {"dtype": "uint8", "shape": (3,)}, "may hold 16-bit"),

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from quantkit.errors import InvalidValueError, check_choice
+from quantkit.errors import Hint, InvalidValueError, check_choice
 from quantkit.files.names import FilePath, is_stream, plain_name
 
 if TYPE_CHECKING:
@@ -69,8 +69,12 @@ def find_format(path: FilePath, name: str | None = None, *, writing: bool) -> Fo
             raise InvalidValueError(f"{path} is a folder, not a file")
         usable = [entry for entry in FORMATS.values() if entry.writer_class or not writing]
         raise InvalidValueError(
-            f"{path}: the extension is none of {' '.join(entry.extensions[0] for entry in usable)}; "
-            f"give --{'out' if writing else 'in'}-format {'|'.join(entry.name for entry in usable)}"
+            f"{path}: the extension is none of {' '.join(entry.extensions[0] for entry in usable)}; give ",
+            Hint(
+                "format",
+                "|".join(entry.name for entry in usable),
+                "--out-format" if writing else "--in-format",
+            ),
         )
     if writing and not chosen.writer_class:
         raise InvalidValueError(f"{path}: {chosen.name} files can only be read; write .npy, .bin or .txt")

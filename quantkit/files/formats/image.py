@@ -13,6 +13,7 @@ import numpy as np
 from quantkit.arrays import FLOAT32, as_reals
 from quantkit.errors import InvalidValueError, QuantkitWarning, import_extra
 from quantkit.files.names import Shape
+from quantkit.files.options import IMAGE_OPTIONS
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def _per_channel(what: str, given: ArrayLike | None, default: float, channels: i
 class ImageReader(Reader):
     """`value_range` is what pixels of 0 and 255 become. `is_scaled` says that a mean or std was given."""
 
-    _is_image = True
+    takes = IMAGE_OPTIONS
 
     def _open(self) -> None:
         wanted = None if self.shape is None else geometry(self.shape)

@@ -11,7 +11,8 @@ from numpy.lib import format as npy
 
 from quantkit.element_types import element_type
 from quantkit.files.formats.raw import RawWriter, read_elements
-from quantkit.files.reader import CHUNK_ELEMENTS, Reader, checked_shape
+from quantkit.files.options import checked_shape
+from quantkit.files.reader import CHUNK_ELEMENTS, Reader
 from quantkit.files.source import NPY_MAGIC
 
 
