@@ -95,6 +95,24 @@ NBG_META = json.dumps(
     indent=4,
 )
 
+AIMET = json.dumps(
+    {
+        "version": "0.6.1",
+        "activation_encodings": {
+            "logits": [
+                {"bitwidth": 8, "dtype": "int", "min": -100, "max": 27.5, "offset": -200, "scale": 0.5}
+            ],
+            "half": [{"bitwidth": 16, "dtype": "float"}],
+        },
+        "param_encodings": {
+            "weight": [
+                {"bitwidth": 8, "is_symmetric": "True", "offset": -128, "scale": scale} for scale in (0.25, 2)
+            ]
+        },
+    },
+    indent=4,
+)
+
 QUANTIZE = """\
 # Parameters of a small network
 version: 2

@@ -9,44 +9,64 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from quantkit.errors import FileFormatError
-from quantkit.models import acuity
+from quantkit.models import acuity, entries
 from quantkit.models.model import Model, TensorInfo
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from quantkit.models import Contents
+    from quantkit.models.source import Contents
 
-# A tensor is "@<layer name>_<layer id>:<port>". Acuity attaches a layer to each output. It does not mark
-# the inputs, so only those with a customary name are found.
-_OUTPUT = re.compile(r"@attach_.*/out\d+_(\d{1,9}):out0")
-_INPUT = re.compile(r"@(?:inputs?|images?|data)(?:[._]?\d+)?_(\d{1,9}):out0")
+# A tensor is "@<layer name>_<layer id>:<port>". Acuity attaches a layer to each output, and for some
+# frameworks to each input. Nothing marks the inputs, so they are told by their customary names.
+_TENSOR = re.compile(r"@(?P<layer>.*)_(?P<id>\d{1,9}):(?P<port>\w+)")
+_ATTACHED = re.compile(r"attach_(?P<to>.*)/out\d+")
+_INPUT = re.compile(r"(?:inputs?|images?|data)(?:[._]?\d+)?")
+_ATTACHED_INPUT = re.compile(r"(?i)(?:.*/)?[^/]*(?:input|image|placeholder)[^/]*|data|x")
 _CONSTANT_PORTS = (":weight", ":bias", ":data")
+
+_Tensors = tuple[TensorInfo, ...]
 
 _MAX_DEPTH = 16
 _MAX_REPEATED_VALUES = 1_000_000
 
 
-def read(data: Contents, folder: Path) -> Model:
-    document = _load(acuity.contents(data))
+def read(data: Contents, folder: Path | None) -> Model:
+    document = _load(entries.contents(data))
     if not isinstance(document, dict) or "quantize_parameters" not in document:
         raise FileFormatError("not Acuity's .quantize file, which has quantize_parameters at its top level")
     tensors = tuple(
         acuity.read_entry(
             TensorInfo(name, None, "unknown", constant=name.endswith(_CONSTANT_PORTS)),
-            acuity.as_mapping(repr(name), entry),
+            entries.as_mapping(repr(name), entry),
         )
-        for name, entry in acuity.as_mapping("quantize_parameters", document["quantize_parameters"]).items()
+        for name, entry in entries.as_mapping("quantize_parameters", document["quantize_parameters"]).items()
     )
     if not tensors:
         raise FileFormatError("its quantize_parameters are empty; quantize the model in Acuity first")
-    return Model("quantize", "", _named_like(_INPUT, tensors), _named_like(_OUTPUT, tensors), tensors)
+    inputs, outputs, caveat = _ends(tensors)
+    return Model("quantize", "", inputs, outputs, tensors, caveat=caveat)
 
 
-def _named_like(pattern: re.Pattern[str], tensors: tuple[TensorInfo, ...]) -> tuple[TensorInfo, ...]:
-    """The tensors whose names match, in the order of their layer ids."""
-    found = [(int(match[1]), tensor) for tensor in tensors if (match := pattern.fullmatch(tensor.name))]
-    return tuple(tensor for _, tensor in sorted(found, key=lambda pair: pair[0]))
+def _ends(tensors: _Tensors) -> tuple[_Tensors, _Tensors, str | None]:
+    """The inputs and outputs in the order of their layer ids, and the doubt about them, if there is one."""
+    named = [(match, tensor) for tensor in tensors if (match := _TENSOR.fullmatch(tensor.name))]
+    layers = {match["layer"] for match, _ in named}
+    inputs, outputs, inner = [], [], []
+    for match, tensor in sorted(named, key=lambda pair: int(pair[0]["id"])):
+        if match["port"] != "out0":
+            continue
+        if attached := _ATTACHED.fullmatch(match["layer"]):
+            # What an output is attached to is a layer of the file. An input has no other layer.
+            is_input = attached["to"] not in layers and _ATTACHED_INPUT.fullmatch(attached["to"])
+            (inputs if is_input else outputs).append(tensor)
+        else:
+            (inputs if _INPUT.fullmatch(match["layer"]) else inner).append(tensor)
+    if outputs or not inner or not any(tensor.name.startswith("@attach_") for tensor in inputs):
+        return tuple(inputs), tuple(outputs), None
+    # Older files that attach the input may leave the outputs out. They number layers from the output back.
+    caveat = f"the file marks no output, so its last layer, {inner[0].name!r}, is taken to be one"
+    return tuple(inputs), (inner[0],), caveat
 
 
 def _load(text: bytes) -> Any:
@@ -96,7 +116,7 @@ class _Builder:
             if isinstance(event, yaml.MappingStartEvent):
                 if not all(isinstance(key, str) for key in value[::2]):
                     raise _error(event, "a key is not a name")
-                value = acuity.unique_keys(zip(value[::2], value[1::2], strict=True))
+                value = entries.unique_keys(zip(value[::2], value[1::2], strict=True))
         if event.anchor is not None:
             self._anchors[event.anchor] = value, self._count - before
         return value

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from quantkit.element_types import FLOAT_TYPES
+import numpy as np
+
+from quantkit.element_types import FLOAT_TYPES, code_range
 from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
-from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitError
+from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitError, QuantkitWarning
 
 # The reasons for missing parameters that are the model's fault, and not a limit of its format.
 NO_SCALE, NO_ZERO_POINT, NO_POSITION = (
@@ -37,7 +40,8 @@ class TensorInfo:
     shape: tuple[int, ...] | None
     dtype: str
     kind: Literal["tensor", "image", "array", "scalar"] = "tensor"
-    quantization: Literal["affine", "fixed_point", "none"] = "none"
+    #: "none" only if the tensor is known not to be quantized.
+    quantization: Literal["affine", "fixed_point", "none", "unknown"] = "none"
     scale: float | tuple[float, ...] | None = None
     zero_point: int | tuple[int, ...] | None = None
     position: int | None = None
@@ -65,6 +69,19 @@ class TensorInfo:
             return self._encoding()
         except QuantkitError as error:
             raise InvalidValueError(f"tensor {self.name!r} has no usable encoding: {error}") from None
+
+    @property
+    def real_range(self) -> tuple[float, float] | None:
+        """What the lowest and highest codes stand for, over all channels. None without usable parameters."""
+        if self.quantization == "none":
+            return None
+        try:
+            affine = self.encoding.as_affine()
+        except QuantkitError:
+            return None
+        zero_points, scales = np.array(affine.zero_point), np.array(affine.scale)
+        low, high = ((code - zero_points) * scales for code in code_range(affine.dtype))
+        return float(low.min()), float(high.max())
 
     def _encoding(self) -> Encoding:
         if self.missing_parameters:
@@ -111,10 +128,21 @@ class Operator:
     custom: bool = False
     #: The fused activation of an ADD, SUB or MUL.
     activation: str | None = None
+    #: Whether an int16 ADD or SUB whose scales are all powers of two takes the kernel that only shifts.
+    pot_scale_int16: bool = False
 
     def __str__(self) -> str:
         where = f" of subgraph {self.subgraph}" if self.subgraph else ""
         return f"operator {self.index}{where} ({self.name})"
+
+
+class Signature(NamedTuple):
+    """One of a TFLite model's entry points, with its own names for a subgraph's inputs and outputs."""
+
+    key: str
+    subgraph: int
+    inputs: tuple[tuple[str, TensorInfo], ...]
+    outputs: tuple[tuple[str, TensorInfo], ...]
 
 
 @dataclass(frozen=True)
@@ -132,25 +160,56 @@ class Model:
     target: int | None = None
     #: The nodes of a TFLite model, in the order that they run. The other formats list none.
     operators: tuple[Operator, ...] = field(default=(), repr=False)
+    signatures: tuple[Signature, ...] = field(default=(), repr=False)
+    #: Why `inputs` and `outputs` may not be the ones that the user has in mind.
+    caveat: str | None = field(default=None, repr=False)
 
     def find(self, selector: str) -> TensorInfo:
-        """The tensor with this name, or the one at `input:N` or `output:N`, counting from 0."""
+        """The tensor that `selector` chooses.
+
+        That is its name, or `input:N`, `output:N` or `tensor:N`, counting from 0. A TFLite signature's name
+        for it also serves, alone or as `KEY/NAME`.
+
+        >>> x = TensorInfo("x", (1, 3), "int8")
+        >>> model = Model("tflite", "example", inputs=(x,), outputs=(), tensors=(x,))
+        >>> model.find("input:0") is model.find("x")
+        True
+        """
         if not isinstance(selector, str):
             raise InvalidTypeError(f"a tensor is chosen by name, input:N or output:N, not {selector!r}")
         # The position wins, so that it always works: TensorFlow may itself name a tensor "input:0".
-        if by_position := re.fullmatch(r"(input|output):([0-9]{1,9})", selector):
+        if by_position := re.fullmatch(r"(input|output|tensor):([0-9]{1,9})", selector):
             side, index = by_position[1], int(by_position[2])
-            tensors = self.inputs if side == "input" else self.outputs
-            if index < len(tensors):
+            tensors = {"input": self.inputs, "output": self.outputs, "tensor": self.tensors}[side]
+            is_a_name = side == "tensor" and any(tensor.name == selector for tensor in tensors)
+            if index < len(tensors) and not is_a_name:
+                if self.caveat and side != "tensor":
+                    warnings.warn(f"{self.name or 'the model'}: {self.caveat}", QuantkitWarning, stacklevel=2)
                 return tensors[index]
-        named = [tensor for tensor in self.tensors if tensor.name == selector]
+        named = [tensor for tensor in self.tensors if tensor.name == selector] or self._in_signatures(
+            selector
+        )
         if len(named) > 1:
             raise InvalidValueError(
-                f"{len(named)} tensors are named {selector!r}; choose one with input:N or output:N"
+                f"{len(named)} tensors are named {selector!r}; choose one with input:N or output:N, "
+                "or as tensor:N"
             )
         if not named:
             raise InvalidValueError(f"the model has no tensor {selector!r}; {self._choices(selector)}")
         return named[0]
+
+    def _in_signatures(self, selector: str) -> list[TensorInfo]:
+        found = {
+            id(tensor): (tensor, f"{signature.key}/{name}")
+            for signature in self.signatures
+            for name, tensor in signature.inputs + signature.outputs
+            if selector in (name, f"{signature.key}/{name}")
+        }
+        if len(choices := {choice for _, choice in found.values()}) > 1:
+            raise InvalidValueError(
+                f"several signatures have {selector!r}; give {' or '.join(sorted(choices))}"
+            )
+        return [tensor for tensor, _ in found.values()]
 
     def _choices(self, selector: str) -> str:
         from difflib import get_close_matches

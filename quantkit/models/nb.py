@@ -15,7 +15,7 @@ from quantkit.models.model import Model, TensorInfo, without_parameters
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from quantkit.models import Contents
+    from quantkit.models.source import Contents
 
 # These numberings are the file's own; OpenVX's enums differ.
 _ELEMENT_TYPES = (
@@ -48,7 +48,7 @@ class _EntryLayout(NamedTuple):
         return f"<I{self.max_rank}I3I{8 if self.position_shares_scale else 12}s{self.name_size}s"
 
 
-def read(data: Contents, folder: Path) -> Model:
+def read(data: Contents, folder: Path | None) -> Model:
     version, target = _unpack("<II", data, 4)
     if version >> 16 not in (1, 2):
         raise FileFormatError(f"format version 0x{version:08X} is unknown; major versions 1 and 2 are read")

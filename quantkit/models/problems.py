@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 # TensorFlow's converter widens an empty range to at most 1e-6 on each side of zero.
 _PLACEHOLDER_SPAN = 2.1e-6
+_INT16_ZERO_POINT = "LiteRT refuses int16 with a zero point other than 0"
 _ARITHMETIC = ("ADD", "SUB", "MUL")
 
 
@@ -71,14 +72,18 @@ def operator_plan(operator: Operator) -> AddPlan | MulPlan:
 
 def _of_operator(operator: Operator) -> Iterator[str]:
     tensors = [tensor for tensor in operator.inputs + operator.outputs if tensor is not None]
-    if is_quantized_arithmetic(operator):
+    if operator.name == "MUL" and [tensor.dtype for tensor in tensors] == ["int16", "int16", "int8"]:
+        # The one mix of types that LiteRT multiplies.
+        if tensors[0].zero_point or tensors[1].zero_point:
+            yield _INT16_ZERO_POINT
+    elif is_quantized_arithmetic(operator):
         try:
             operator_plan(operator)
         except QuantkitError as error:
             yield str(error)
         else:
             if any(tensor.dtype == "int16" and tensor.zero_point for tensor in tensors):
-                yield "LiteRT refuses int16 with a zero point other than 0"
+                yield _INT16_ZERO_POINT
     elif not operator.custom and operator.name != "CAST":
         scaled = {tensor.dtype for tensor in tensors if tensor.scale is not None} & {"int8", "uint8"}
         yield from (

@@ -35,6 +35,12 @@ _FORMATS = {
         "onnx", "an ONNX model", (".onnx",), rb"\x08[\x03-\x20][\x12\x3a]"
     ),  # IR version; producer or graph
     "nbg_meta": _Format("nbg_meta", "Acuity's nbg_meta.json", (".json",), rb'\s*\{\s*"Inputs"'),
+    "aimet": _Format(
+        "aimet",
+        "AIMET's encodings",
+        (".encodings",),
+        rb'(\xef\xbb\xbf)?\s*\{[^\0]*"(activation_encodings|param_encodings|encodings)"\s*:',
+    ),
     "quantize": _Format(
         "acuity_quantize",
         "Acuity's .quantize file",
@@ -56,6 +62,7 @@ _FOREIGN_SIGNATURES = {
     rb"\x7fELF": "a program or shared library",
 }
 _HEAD_SIZE = 4096
+_C_SUFFIXES = (".h", ".hh", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".inc")
 
 
 class ModelFile(NamedTuple):
@@ -95,6 +102,8 @@ def open_model(source: ModelSource, *, format: str | None = None) -> ModelFile:
     The format is told from the first bytes, or else from the suffix. With `format`, the model is taken to be
     that whatever its name, and any other kind is refused.
 
+    A C or C++ file that holds the model as an array of bytes opens as that model.
+
     >>> open_model(b"\\x18\\0\\0\\0TFL3").format
     'tflite'
     """
@@ -110,13 +119,32 @@ def open_model(source: ModelSource, *, format: str | None = None) -> ModelFile:
             f"expected the path of a model file, or its bytes, not {type(source).__name__}"
         )
     path = Path(source)
-    with naming(path), path.open("rb") as file:
+    with path.open("rb") as file:
         head = file.read(_HEAD_SIZE)
-        format = _identify(head, path.suffix.lower(), format)
+        if format in (None, "tflite") and _is_c_source(path, head):
+            return _from_c_array(path, format)
+        with naming(path):
+            format = _identify(head, path.suffix.lower(), format)
         # Mapped, because the weights are most of a model and are often never looked at.
         if path.is_file():
             return ModelFile(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), format, path)
         return ModelFile(head + file.read(), format, path)
+
+
+def _is_c_source(path: Path, head: bytes) -> bool:
+    return path.suffix.lower() in _C_SUFFIXES and _signed_format(head) is None
+
+
+def _from_c_array(path: Path, format: str | None) -> ModelFile:
+    """A model as firmware holds it: an array of its bytes, such as `xxd -i` writes."""
+    from quantkit import files
+
+    with files.open_reader(path, format="c") as reader:
+        contents = reader.read("uint8" if reader.needs_type else None).tobytes()
+    try:
+        return ModelFile(contents, _identify(contents[:_HEAD_SIZE], "", format), path)
+    except FileFormatError as error:
+        raise FileFormatError(f"{path}: its array is ", error) from None
 
 
 @contextmanager
@@ -130,15 +158,20 @@ def naming(path: Path | None) -> Iterator[None]:
         raise FileFormatError(f"{path}: ", error) from None
 
 
-def _identify(head: bytes, suffix: str, wanted: str | None) -> str:
-    def starts_with(signature: bytes | None) -> bool:
-        return signature is not None and re.match(signature, head, re.DOTALL) is not None
+def _starts_with(head: bytes, signature: bytes | None) -> bool:
+    return signature is not None and re.match(signature, head, re.DOTALL) is not None
 
-    found = next((name for name, format in _FORMATS.items() if starts_with(format.signature)), None)
+
+def _signed_format(head: bytes) -> str | None:
+    return next((name for name, format in _FORMATS.items() if _starts_with(head, format.signature)), None)
+
+
+def _identify(head: bytes, suffix: str, wanted: str | None) -> str:
+    found = _signed_format(head)
     if found is not None and wanted in (None, found):
         return found
     claimed = wanted or next((name for name, format in _FORMATS.items() if suffix in format.suffixes), None)
-    foreign = next((what for start, what in _FOREIGN_SIGNATURES.items() if starts_with(start)), None)
+    foreign = next((what for start, what in _FOREIGN_SIGNATURES.items() if _starts_with(head, start)), None)
     actual = _FORMATS[found].description if found else foreign
     if claimed is None:
         suffixes = ", ".join(format.suffixes[0] for format in _FORMATS.values())

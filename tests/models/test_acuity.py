@@ -144,3 +144,25 @@ def test_real_quantize(shared):
     ends = qk.read_model(path.with_name("nbg_meta.json")).tensors
     assert [each.encoding for each in model.inputs + model.outputs] == [each.encoding for each in ends]
     assert find_problems(model) == []
+
+
+def quantize_file(*names):
+    entries = "".join(f"  '@{name}': {{qtype: i16, fl: {n}}}\n" for n, name in enumerate(names))
+    return f"quantize_parameters:\n{entries}"
+
+
+@pytest.mark.parametrize("name", ["input", "input_1", "Placeholder", "net/image_tensor", "x"])
+def test_an_attached_input_is_no_output(read, name):
+    model = read(quantize_file(f"attach_{name}/out0_1:out0", "attach_Softmax/out0_0:out0", "Softmax_2:out0"))
+    assert [[each.position for each in side] for side in (model.inputs, model.outputs)] == [[0], [1]]
+
+
+def test_an_output_may_be_called_an_image(read):
+    model = read(quantize_file("attach_final_image/out0_0:out0", "final_image_1:out0", "input_2:out0"))
+    assert [[each.position for each in side] for side in (model.inputs, model.outputs)] == [[2], [0]]
+
+
+def test_an_output_that_is_not_marked_is_the_last_layer_and_says_so(read):
+    model = read(quantize_file("attach_input/out0_1:out0", "conv_12:out0", "head_4:weight", "head_4:out0"))
+    with pytest.warns(qk.QuantkitWarning, match="marks no output, so its last layer, '@head_4:out0'"):
+        assert model.find("output:0").position == 3

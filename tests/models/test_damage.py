@@ -8,7 +8,8 @@ import pytest
 import quantkit as qk
 from quantkit.cli.commands.inspect import command as inspect
 from quantkit.errors import FileFormatError
-from tests.example_models import NBG_META, QUANTIZE, typical_onnx, typical_tflite
+from quantkit.models import read_graph
+from tests.example_models import AIMET, NBG_META, QUANTIZE, typical_onnx, typical_tflite
 from tests.nb_files import nb_file
 
 TRIALS = int(os.environ.get("QUANTKIT_DAMAGE_TRIALS", 250))  # set it higher after changing a reader
@@ -20,6 +21,7 @@ FILES = {
     "model.onnx": lambda: pytest.importorskip("onnx") and typical_onnx(),
     "nbg_meta.json": NBG_META.encode,
     "net.quantize": QUANTIZE.encode,
+    "net.encodings": AIMET.encode,
 }
 WORDS = [
     b"\xff\xff\xff\xff",
@@ -69,3 +71,16 @@ def test_seeded_damage(tmp_path, capsys, name):
             inspect(str(path), True, is_tflite, "neuron" if is_tflite else None, json=trial % 2 == 0)
             capsys.readouterr()
     assert 0 < refused < TRIALS  # both outcomes were exercised
+
+
+def test_seeded_damage_to_a_graph():
+    whole, rng, refused = typical_tflite(), random.Random(1), 0
+    for _ in range(4 * TRIALS):
+        try:
+            graph = read_graph(damaged(whole, rng))
+        except FileFormatError:
+            refused += 1
+            continue
+        constants = [each for node in graph.nodes for each in node.inputs if each and each.is_constant]
+        assert all((each.values.shape, each.values.dtype) == (each.shape, each.dtype) for each in constants)
+    assert 0 < refused < 4 * TRIALS

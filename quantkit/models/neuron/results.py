@@ -44,10 +44,11 @@ class NeuronError(QuantkitError, RuntimeError):
     def __init__(self, code: int, doing: str = "") -> None:
         self.code = as_integer("a result code", code)
         self.doing = doing
-        super().__init__(self.code, doing)
+        super().__init__(error_description(self.code) + (f" while {doing}" if doing else ""))
+        self.args = self.code, doing  # what pickle passes back
 
     def __str__(self) -> str:
-        return error_description(self.code) + (f" while {self.doing}" if self.doing else "")
+        return self.for_command()
 
 
 def check_result(code: int, doing: str = "") -> None:

@@ -4,17 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from quantkit.errors import FileFormatError
 from quantkit.models.model import TensorInfo
-from quantkit.models.tflite.flatbuffer import ExternalBuffer, damaged
+from quantkit.models.tflite.flatbuffer import ExternalBuffer, damaged, opened
+
+if TYPE_CHECKING:
+    from quantkit.models.source import Contents
 
 #: Several of these share a byte, the first in its low bits. Each has its width and the type it unpacks to.
 _PACKED = {"int4": (4, "int8"), "uint4": (4, "uint8"), "int2": (2, "int8")}
 _NOT_NUMBERS = ("string", "resource", "variant", "unknown")
+
+
+def read_constant(contents: Contents, folder: Path | None, tensor: TensorInfo, position: int) -> np.ndarray:
+    with opened(contents) as file:
+        entries = [
+            each for graph in file.subgraphs for each in file.tables(graph.Tensors, graph.TensorsLength())
+        ]
+        storage, is_sparse = file.storage_of(entries[position]), entries[position].Sparsity() is not None
+    if is_sparse:
+        raise FileFormatError(f"tensor {tensor.name!r} is sparse; convert the model without sparsity")
+    assert storage is not None
+    return constant_reader(tensor, storage, folder)()
 
 
 def array_type(name: str) -> np.dtype[Any] | None:

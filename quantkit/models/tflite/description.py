@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from quantkit.arrays import MAX_RANK
-from quantkit.models.model import Model, Operator, TensorInfo, with_affine, without_parameters
+from quantkit.models.model import Model, Operator, Signature, TensorInfo, with_affine, without_parameters
 from quantkit.models.tflite.flatbuffer import TYPE_NAMES, Flatbuffer, damaged, opened, pick
 from quantkit.models.tflite.options import attributes
 
@@ -18,23 +18,50 @@ if TYPE_CHECKING:
 
 def read(contents: Contents, folder: Path | None) -> Model:
     with opened(contents) as file:
-        tensors: list[TensorInfo] = []
-        operators: list[Operator] = []
-        for number, graph in enumerate(file.subgraphs):
-            own = [
-                describe_tensor(file, entry) for entry in file.tables(graph.Tensors, graph.TensorsLength())
-            ]
-            if number == 0:
-                inputs, outputs = (
-                    tuple(pick("tensor", own, index) for index in file.numbers(side))
-                    for side in (graph.InputsAsNumpy(), graph.OutputsAsNumpy())
-                )
-            entries = file.tables(graph.Operators, graph.OperatorsLength())
-            operators += [_operator(file, entry, index, number, own) for index, entry in enumerate(entries)]
-            tensors += own
-        return Model(
-            "tflite", "", inputs, outputs, tuple(tensors), file.root.Version(), operators=tuple(operators)
+        by_subgraph = [
+            [describe_tensor(file, entry) for entry in file.tables(graph.Tensors, graph.TensorsLength())]
+            for graph in file.subgraphs
+        ]
+        operators = tuple(
+            _operator(file, entry, index, number, by_subgraph[number])
+            for number, graph in enumerate(file.subgraphs)
+            for index, entry in enumerate(file.tables(graph.Operators, graph.OperatorsLength()))
         )
+        inputs, outputs = (
+            tuple(pick("tensor", by_subgraph[0], index) for index in file.numbers(side))
+            for side in (file.subgraphs[0].InputsAsNumpy(), file.subgraphs[0].OutputsAsNumpy())
+        )
+        entries = file.tables(file.root.SignatureDefs, file.root.SignatureDefsLength())
+        signatures = tuple(_signature(file, entry, by_subgraph) for entry in entries)
+        version = file.root.Version()
+    tensors = tuple(tensor for own in by_subgraph for tensor in own)
+    model = Model("tflite", "", inputs, outputs, tensors, version, operators=operators, signatures=signatures)
+    return replace(model, caveat=_caveat(signatures))
+
+
+def _signature(file: Flatbuffer, entry: Any, by_subgraph: list[list[TensorInfo]]) -> Signature:
+    tensors = pick("subgraph", by_subgraph, entry.SubgraphIndex())
+    inputs, outputs = (
+        tuple((file.text(each.Name()), pick("tensor", tensors, each.TensorIndex())) for each in side)
+        for side in (
+            file.tables(entry.Inputs, entry.InputsLength()),
+            file.tables(entry.Outputs, entry.OutputsLength()),
+        )
+    )
+    return Signature(file.text(entry.SignatureKey()), entry.SubgraphIndex(), inputs, outputs)
+
+
+def _caveat(signatures: tuple[Signature, ...]) -> str | None:
+    """A plain `Invoke` runs subgraph 0, but a program that calls a signature may run another."""
+    other = next((each for each in signatures if each.subgraph), None)
+    if other is None:
+        return None
+    names = [name for name, _ in other.outputs + other.inputs]
+    return (
+        f"its inputs and outputs are taken from subgraph 0, but signature {other.key!r} runs subgraph "
+        f"{other.subgraph}"
+        + (f", whose tensors are chosen as in {f'{other.key}/{names[0]}'!r}" if names else "")
+    )
 
 
 def describe_tensor(file: Flatbuffer, entry: Any) -> TensorInfo:
@@ -69,5 +96,6 @@ def _operator(file: Flatbuffer, entry: Any, index: int, subgraph: int, tensors: 
         for side in (entry.InputsAsNumpy(), entry.OutputsAsNumpy())
     )
     is_binary = name in ("ADD", "SUB", "MUL") and not custom
-    activation = attributes(file, entry, name)["activation"] if is_binary else None
-    return Operator(index, name, version, inputs, outputs, subgraph, custom, activation)
+    options = attributes(file, entry, name) if is_binary else {}
+    activation, pot_scale = options.get("activation"), options.get("pot_scale_int16", False)
+    return Operator(index, name, version, inputs, outputs, subgraph, custom, activation, pot_scale)
