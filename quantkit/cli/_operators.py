@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from quantkit import ops
 from quantkit.cli._console import json_text
 from quantkit.cli._files import InputOptions, OutputOptions, refuse_overwriting
 from quantkit.cli._options import (
@@ -20,12 +19,13 @@ from quantkit.cli._options import (
     refuse_unused,
     rounding_for,
 )
-from quantkit.cli._plan_report import PlanReport
+from quantkit.cli._plan_report import plan_table
 from quantkit.encodings import Encoding
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import atomic_output, format_of
 from quantkit.files.c_syntax import name_of_file
 from quantkit.files.names import Shape
+from quantkit.firmware.plan_report import PlanReport
 from quantkit.ops.binary import OPERAND_TYPES
 from quantkit.ops.functions import prepare_binary
 from quantkit.ops.fused_activation import ACTIVATIONS
@@ -124,9 +124,13 @@ def make_command(operator: str, summary: str) -> Callable[..., None]:
             )
             encodings = operands.encodings(dtype or "int8")
             plan = prepare_binary(operator.upper(), *encodings, *settings)
-            report = PlanReport(
-                operator, runtime, activation, encodings, plan, _context(plan, a_shape, b_shape)
-            )
+            report = PlanReport(operator, runtime, activation, encodings, plan)
+            if a_shape is not None and b_shape is not None:
+                report = report.with_xtensa_context(a_shape, b_shape)
+            elif a_shape is not None or b_shape is not None:
+                raise InvalidValueError(
+                    "the Xtensa context needs both shapes: give --shape, or --a-shape and --b-shape"
+                )
             _write_report(report, writing, json=json, header=header)
             return
 
@@ -152,7 +156,7 @@ def make_command(operator: str, summary: str) -> Callable[..., None]:
             result = plan(*codes)
         except InvalidValueError as error:
             raise InvalidValueError(
-                f"{a_reader.name} and {b_reader.name}: {error}; see --a-shape and --b-shape"
+                f"{a_reader.name} and {b_reader.name}: ", error, "; see --a-shape and --b-shape"
             ) from None
         writing.save(result, encodings[-1])
 
@@ -160,31 +164,17 @@ def make_command(operator: str, summary: str) -> Callable[..., None]:
     return command
 
 
-def _context(plan: object, a_shape: Shape | None, b_shape: Shape | None) -> ops.XtensaContext | None:
-    if a_shape is None and b_shape is None:
-        return None
-    if not isinstance(plan, ops.AddPlan):
-        raise InvalidValueError(
-            "with no files, shapes serve only the Xtensa context, which is for tflite's add"
-        )
-    if a_shape is None or b_shape is None:
-        raise InvalidValueError(
-            "the Xtensa context needs both shapes: give --shape, or --a-shape and --b-shape"
-        )
-    return plan.xtensa_context(a_shape, b_shape)
-
-
 def _write_report(report: PlanReport, writing: OutputOptions, *, json: bool, header: bool) -> None:
     if json:
         refuse_unused("and --json contradict each other; give one", header=header)
     format = format_of(writing.path)
     if header or (not json and format is not None and format.name == "c"):
-        lines = report.c_header(writing.name or name_of_file(writing.path))
+        text = report.c_header(writing.name or name_of_file(writing.path))
     else:
         refuse_unused("is for a C header, so it needs --header", name=writing.name)
         if format is not None and format.name not in ("text", "c"):
             raise InvalidValueError(f"{writing.path} is named as a tensor, but the files A and B are missing")
         as_json = json or Path(writing.path).suffix.lower() == ".json"
-        lines = [json_text(report.as_json())] if as_json else report.table()
+        text = (json_text(report.as_json()) if as_json else "\n".join(plan_table(report))) + "\n"
     with atomic_output(writing.path) as stream:
-        stream.write("".join(f"{line}\n" for line in lines).encode())
+        stream.write(text.encode())

@@ -192,3 +192,13 @@ def test_yolo_warns_of_a_flat_file(shell):
 )
 def test_yolo_refusals(shell, line, message):
     shell.refuses(f"yolo {line}", message)
+
+
+def test_multiplier_takes_a_product(shell):
+    assert shell.run("multiplier '0.5 * 0.25/0.75'").out.split() == [
+        "multiplier",
+        "1431655765",
+        "shift",
+        "-2",
+    ]
+    shell.refuses("multiplier 2**3", "takes one number")

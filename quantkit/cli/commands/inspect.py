@@ -1,8 +1,6 @@
 """`quantkit inspect`: a model's tensors and their parameters, and what will go wrong on the device."""
 
-import contextlib
 from collections import Counter
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -10,10 +8,8 @@ import typer
 
 from quantkit.cli._console import note, print_json, print_table, say, warn
 from quantkit.cli._options import Json, option
-from quantkit.element_types import code_range
-from quantkit.errors import InvalidValueError, QuantkitError, check_choice
-from quantkit.models import Model, Operator, TensorInfo, find_problems, operator_plan, read_model
-from quantkit.models.problems import is_quantized_arithmetic
+from quantkit.errors import InvalidValueError, check_choice
+from quantkit.models import Model, Operator, Signature, TensorInfo, find_problems, read_model
 
 if TYPE_CHECKING:
     from quantkit.models.neuron import Verdict
@@ -32,7 +28,11 @@ _OPTIONAL_KEYS = ("shape_signature", "float_dtype", "calibrated_range", "missing
 
 def command(
     file: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A .nb, .tflite, .onnx, nbg_meta.json or .quantize file.")
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="A .nb, .tflite, .onnx, C array, nbg_meta.json, .quantize or .encodings file.",
+        ),
     ],
     everything: Annotated[bool, option("--all", help="List every tensor, weights included.")] = False,
     adds: Annotated[bool, option("--adds", help="List each ADD's multipliers and shifts (.tflite).")] = False,
@@ -48,6 +48,7 @@ def command(
     if (adds or check) and model.format != "tflite":
         flag = "--adds" if adds else "--check"
         raise InvalidValueError(f"{file}: {flag} looks at TFLite operators, so give the .tflite model")
+    everything = everything or model.format == "aimet"  # which marks no inputs or outputs
     problems = find_problems(model)
     verdicts = None
     if check:
@@ -70,6 +71,8 @@ def command(
         if verdicts is not None:
             _print_neuron(verdicts)
 
+    if model.caveat:
+        note(model.caveat)
     if model.format == "quantize" and not everything:
         note("this format marks no inputs, so they are told by name; --all lists every tensor")
     shown = problems if everything else problems[:_MOST_WARNINGS]
@@ -83,7 +86,17 @@ def _model_report(model: Model, everything: bool) -> dict[str, Any]:
     report: dict[str, Any] = {key: getattr(model, key) for key in ("format", "name", "version", "target")}
     for key in ("inputs", "outputs", "tensors") if everything else ("inputs", "outputs"):
         report[key] = [_tensor_report(tensor) for tensor in getattr(model, key)]
+    if model.signatures:
+        report["signatures"] = [_signature_report(signature) for signature in model.signatures]
     return report
+
+
+def _signature_report(signature: Signature) -> dict[str, Any]:
+    sides = {
+        side: {name: _tensor_report(tensor) for name, tensor in getattr(signature, side)}
+        for side in ("inputs", "outputs")
+    }
+    return {"key": signature.key, "subgraph": signature.subgraph, **sides}
 
 
 def _tensor_report(tensor: TensorInfo) -> dict[str, Any]:
@@ -102,17 +115,9 @@ def _operator_report(operator: Operator) -> dict[str, Any]:
 
 
 def _add_reports(model: Model) -> list[dict[str, Any]]:
-    reports = []
-    for operator in model.operators:
-        if operator.name == "ADD" and is_quantized_arithmetic(operator):
-            report = _operator_report(operator) | {"activation": operator.activation}
-            try:
-                report |= asdict(operator_plan(operator))
-                del report["rounding"], report["subtract"]  # the constants are the same for both roundings
-            except QuantkitError as error:
-                report["error"] = str(error)
-            reports.append(report)
-    return reports
+    from quantkit.firmware.adds import add_constants
+
+    return [_operator_report(operator) | constants for operator, constants in add_constants(model)]
 
 
 def _neuron_report(verdicts: "list[Verdict]") -> dict[str, Any]:
@@ -139,6 +144,11 @@ def _print_model(model: Model, everything: bool) -> None:
         say()
         header = "", "type", "shape", "quantization", "real values", "name"  # names can be very long
         print_table(header, [(role, *_tensor_row(tensor)) for role, tensor in listed])
+    for key, subgraph, inputs, outputs in model.signatures:
+        say()
+        say(f"Signature {key}, of subgraph {subgraph}")
+        sides = ("input", inputs), ("output", outputs)
+        print_table(None, [(f"{side} {name}", *_tensor_row(t)) for side, ends in sides for name, t in ends])
     for _, tensor in listed:
         if isinstance(tensor.scale, tuple) and isinstance(tensor.zero_point, tuple):
             say()
@@ -174,15 +184,7 @@ def _quantization(tensor: TensorInfo) -> str:
 
 
 def _real_range(tensor: TensorInfo) -> str:
-    """What the lowest and highest codes stand for, over all channels."""
-    if tensor.quantization != "none":
-        with contextlib.suppress(QuantkitError):
-            affine = tensor.encoding.as_affine()
-            low, high = (
-                (code - np.array(affine.zero_point)) * affine.scale for code in code_range(affine.dtype)
-            )
-            return f"{np.min(low):.5g} to {np.max(high):.5g}"
-    return ""
+    return "" if tensor.real_range is None else "{:.5g} to {:.5g}".format(*tensor.real_range)
 
 
 def _scale(scale: float) -> str:
