@@ -87,6 +87,9 @@ class Lanes:
     def __or__(self, other: Lanes | int) -> Lanes:
         return self._same(self.builder.or_(self.value, self.like(other).value))
 
+    def __xor__(self, other: Lanes | int) -> Lanes:
+        return self._same(self.builder.xor(self.value, self.like(other).value))
+
     def __lshift__(self, other: Lanes | int) -> Lanes:
         return self._same(self.builder.shl(self.value, self.like(other).value))
 

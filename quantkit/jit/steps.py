@@ -97,6 +97,10 @@ class Program:
             stage()
 
 
+# Callers on several threads already fill the cores, so a chain asks for help only when it runs alone.
+_running: set[_Chain] = set()
+
+
 class _Chain:
     """Consecutive kernels, as the table of addresses that `kernels.chain` walks."""
 
@@ -130,10 +134,14 @@ class _Chain:
 
     def __call__(self) -> None:
         self._runs += 1
-        for thread in range(1, self._threads):
-            start_in_background(self._walk, thread, self._runs)  # one that comes late finds nothing to do
-        if self._walk(0, self._runs):
-            raise AssertionError("a kernel refused its arguments")
+        try:
+            _running.add(self)
+            for thread in range(1, self._threads if len(_running) == 1 else 1):
+                start_in_background(self._walk, thread, self._runs)  # one that comes late finds nothing to do
+            if self._walk(0, self._runs):
+                raise AssertionError("a kernel refused its arguments")
+        finally:
+            _running.discard(self)
 
 
 def _words(argument: Any) -> tuple[int, ...]:

@@ -15,14 +15,14 @@ from quantkit.element_types import code_range
 from quantkit.jit.lanes import Lanes, join
 
 _triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
-_X86, _ARM = _triple.startswith("x86_64"), _triple.startswith(("aarch64", "arm64"))
-_FEATURES = {feature[1:] for feature in _features.split(",") if feature.startswith("+")}
-_HAS_AVX = _X86 and "avx" in _FEATURES
-_HAS_AVX2 = _HAS_AVX and "avx2" in _FEATURES
+IS_X86, IS_ARM = _triple.startswith("x86_64"), _triple.startswith(("aarch64", "arm64"))
+FEATURES = {feature[1:] for feature in _features.split(",") if feature.startswith("+")}
+_HAS_AVX = IS_X86 and "avx" in FEATURES
+_HAS_AVX2 = _HAS_AVX and "avx2" in FEATURES
 
-REGISTER_BYTES = 64 if _HAS_AVX2 and "avx512bw" in _FEATURES else 32 if _HAS_AVX2 else 16
-HAS_FMA = _ARM or (_HAS_AVX and "fma" in _FEATURES)
-HAS_FLOAT16 = _ARM or (_HAS_AVX and "f16c" in _FEATURES)
+REGISTER_BYTES = 64 if _HAS_AVX2 and "avx512bw" in FEATURES else 32 if _HAS_AVX2 else 16
+HAS_FMA = IS_ARM or (_HAS_AVX and "fma" in FEATURES)
+HAS_FLOAT16 = IS_ARM or (_HAS_AVX and "f16c" in FEATURES)
 
 # Floats up to this size convert to int32 safely, and it is past every 16-bit code from any zero point.
 CONVERTIBLE = 2.0**18
@@ -31,7 +31,7 @@ _INT32 = ir.IntType(32)
 
 
 def _fills_x86_registers(lanes: Lanes, registers: int) -> bool:
-    return _X86 and lanes.count % (registers * _FLOATS_PER_REGISTER) == 0
+    return IS_X86 and lanes.count % (registers * _FLOATS_PER_REGISTER) == 0
 
 
 def _x86_convert(t: Lanes, nearest: bool) -> Lanes:
@@ -65,7 +65,7 @@ def across_registers(combine: Callable[[Lanes, Lanes], Lanes], lanes: Lanes) -> 
 
 
 def _packs_to_bytes(lanes: Lanes, dtype: str) -> bool:
-    return dtype in ("int8", "uint8") and _X86 and lanes.count == REGISTER_BYTES
+    return dtype in ("int8", "uint8") and IS_X86 and lanes.count == REGISTER_BYTES
 
 
 def _x86_pack_in_order(halves: Lanes, dtype: str) -> Lanes:
@@ -118,7 +118,7 @@ def nearest_int32(t: Lanes) -> Lanes:
 
 def pause(builder: Any) -> None:
     """Tell the CPU that this loop only waits."""
-    if _X86:
+    if IS_X86:
         kind = ir.FunctionType(ir.VoidType(), [])
         builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -72,6 +72,28 @@ def run_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
         for future in others:
             future.exception()  # nothing may still be writing once the caller has control again
     return own[:1] + [future.result() for future in others] + own[1:]
+
+
+def map_on_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`work` on any number of items, each taken by a thread that is free. Results keep their order."""
+    numbered, taking = enumerate(items), threading.Lock()
+    results: dict[int, Result] = {}
+
+    def take_turns(_: object) -> None:
+        nonlocal numbered
+        try:
+            while True:
+                with taking:
+                    taken = next(numbered, None)
+                if taken is None:
+                    return
+                results[taken[0]] = work(taken[1])
+        except BaseException:
+            numbered = enumerate(())  # the others stop too
+            raise
+
+    run_each(take_turns, range(_num_threads))
+    return [results[index] for index in range(len(results))]
 
 
 def start_in_background(work: Callable[..., object], *arguments: object) -> None:

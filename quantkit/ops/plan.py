@@ -41,6 +41,8 @@ class Plan:
 
     #: Which of a node's inputs come with each call. The others are constants, and are part of the plan.
     operands: ClassVar[slice] = slice(0, 1)
+    #: Whether the output is the input's own bytes, so that both can share one buffer.
+    is_view: ClassVar[bool] = False
 
     def results(self, *inputs: Shaped) -> tuple[Spec, ...]:
         """The outputs' shapes and types. Kernels take raw pointers, so this refuses unfit inputs."""

@@ -1,0 +1,131 @@
+"""Indices, buffers, variables and loops, for kernels whose inner loops are written on `Lanes`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils
+
+from quantkit.jit import memory
+from quantkit.jit.lanes import Lanes, llvm_type
+
+
+class Index:
+    """A 64-bit integer that is known when the kernel runs."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    def _with(self, instruction: str, other: Index | int) -> Index:
+        return Index(self.builder, getattr(self.builder, instruction)(self.value, _raw(other)))
+
+    def __add__(self, other: Index | int) -> Index:
+        return self._with("add", other)
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self._with("sub", other)
+
+    def __mul__(self, other: Index | int) -> Index:
+        return self._with("mul", other)
+
+    def __floordiv__(self, other: Index | int) -> Index:
+        """Of numbers that are not negative."""
+        return self._with("udiv", other)
+
+    def __lt__(self, other: Index | int) -> Any:
+        return self.builder.icmp_signed("<", self.value, _raw(other))
+
+    def at_most(self, limit: Index | int) -> Index:
+        return Index(self.builder, self.builder.select(self < limit, self.value, _raw(limit)))
+
+    def in_lanes(self, dtype: str, count: int) -> Lanes:
+        """Its low bits in every lane."""
+        return Lanes.splat(
+            self.builder, self.builder.trunc(self.value, llvm_type(np.dtype(dtype))), dtype, count
+        )
+
+
+def _raw(index: Index | int) -> Any:
+    return index.value if isinstance(index, Index) else cgutils.intp_t(index)
+
+
+class Buffer:
+    """A kernel's array, from some element on. Every access obeys NUMBA_BOUNDSCHECK."""
+
+    def __init__(self, context: Any, dtype: str, data: Any, start: Index, size: Index) -> None:
+        self.context, self.builder, self.dtype = context, size.builder, np.dtype(dtype)
+        self._data, self._start, self.size = data, start, size
+
+    @classmethod
+    def of(cls, context: Any, builder: Any, kind: Any, array: Any) -> Buffer:
+        fields = context.make_array(kind)(context, builder, array)
+        return cls(
+            context, kind.dtype.name, fields.data, Index(builder, _raw(0)), Index(builder, fields.nitems)
+        )
+
+    def __add__(self, offset: Index | int) -> Buffer:
+        data = self.builder.gep(self._data, [_raw(offset)])
+        return Buffer(self.context, self.dtype.name, data, self._start + offset, self.size)
+
+    def pointer(self, count: Index | int) -> Any:
+        """For an access to the first `count` elements."""
+        if self.context.enable_boundscheck:
+            for index in self._start, self._start + count - 1:
+                cgutils.do_boundscheck(self.context, self.builder, index.value, self.size.value)
+        return self._data
+
+    def __getitem__(self, at: Index | int) -> Index:
+        value = self.builder.load((self + at).pointer(1))
+        return Index(self.builder, self.builder.sext(value, cgutils.intp_t))
+
+    def load(self, count: int, dtype: str | None = None) -> Lanes:
+        """`count` lanes of `dtype`, which may be wider than the buffer's own type."""
+        wanted = np.dtype(dtype or self.dtype)
+        pointer = self.pointer(count * wanted.itemsize // self.dtype.itemsize)
+        return memory.load(self.builder, pointer, wanted.name, count)
+
+    def store(self, lanes: Lanes) -> None:
+        memory.store(lanes, self.pointer(lanes.count))
+
+
+class Variable:
+    """Lanes that a loop changes. LLVM keeps them in a register."""
+
+    def __init__(self, initial: Lanes) -> None:
+        self._builder, self._dtype = initial.builder, initial.dtype
+        self._slot = cgutils.alloca_once(initial.builder, initial.value.type)
+        self.set(initial)
+
+    def get(self) -> Lanes:
+        return Lanes(self._builder, self._builder.load(self._slot), self._dtype)
+
+    def set(self, lanes: Lanes) -> None:
+        self._builder.store(lanes.value, self._slot)
+
+
+@contextmanager
+def loop(start: Index | int, stop: Index, step: int = 1) -> Iterator[Index]:
+    """Emits the `with` block as the body of a loop over `range(start, stop, step)`."""
+    builder = stop.builder
+    with cgutils.for_range_slice(builder, _raw(start), stop.value, _raw(step)) as (index, _):
+        yield Index(builder, index)
+        last_block = builder.block
+    # Unrolling would multiply the time to compile, and these bodies already fill the registers.
+    rolled = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    identity = builder.module.add_metadata([f"loop {len(builder.module.metadata)}"])
+    identity.operands = (identity, rolled)
+    last_block.terminator.set_metadata("llvm.loop", identity)
+
+
+def unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """An intrinsic's arguments, each as a `Buffer`, an `Index`, or a named tuple of those."""
+
+    def wrapped(kind: Any, value: Any) -> Any:
+        if hasattr(kind, "instance_class"):
+            return kind.instance_class(*map(wrapped, kind, cgutils.unpack_tuple(builder, value)))
+        return Buffer.of(context, builder, kind, value) if hasattr(kind, "ndim") else Index(builder, value)
+
+    return list(map(wrapped, signature.args, arguments))

@@ -1,0 +1,131 @@
+"""TRANSPOSE_CONV: each input pixel adds its weighted kernel to the output, a stride apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from quantkit.errors import InvalidValueError, check_choice
+from quantkit.graph import Node
+from quantkit.jit.steps import Step
+from quantkit.kernels.matrix.packing import Layer
+from quantkit.ops.matrix import MatrixPlan, Operands, Shape, exact_product, tflite_stage, xnnpack_stage
+from quantkit.ops.output_stage import OutputStage
+from quantkit.runtimes import Runtime
+
+_MOST_ELEMENTS = 1 << 30
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TransposedConvolutionPlan(MatrixPlan):
+    """Weights are (output channel, row, column, input channel)."""
+
+    operands = slice(2, 3)
+
+    stride: tuple[int, int]
+    #: The rows above and the columns on the left that are cut from the result.
+    padding: tuple[int, int]
+    #: The output's height and width.
+    out_size: tuple[int, int]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if min(self.stride) < 1 or min(*self.padding, *self.out_size) < 0:
+            raise InvalidValueError("its strides must be positive, and its padding not negative")
+        reach = prod(map(sum, zip(self.out_size, self.padding, self.stride, strict=True)))
+        if max(reach * len(self.weights), prod(self.stride) * self.weights.size) > _MOST_ELEMENTS:
+            raise InvalidValueError(f"its strides {self.stride} or its padding {self.padding} are too large")
+
+    def _result_shape(self, shape: Shape) -> Shape:
+        if len(shape) != 4 or shape[3] != self.weights.shape[3]:
+            raise InvalidValueError(
+                f"weights of shape {self.weights.shape} do not fit an input of shape {shape}"
+            )
+        return shape[0], *self.out_size, len(self.weights)
+
+    def sums(self, x: np.ndarray) -> np.ndarray:
+        (down, across), (top, left), (height, width) = self.stride, self.padding, self.out_size
+        weights, x = self.centred_weights(), x.astype(np.int32) - self.input_zero_point
+        reach = (
+            top + height + x.shape[1] * down + weights.shape[1],
+            left + width + x.shape[2] * across + weights.shape[2],
+        )
+        sums = np.zeros((len(x), *reach, len(weights)), np.int64)
+        for row, column in product(*map(range, weights.shape[1:3])):
+            sums[:, row::down, column::across][:, : x.shape[1], : x.shape[2]] += exact_product(
+                x, weights[:, row, column].T
+            )
+        return sums[:, top : top + height, left : left + width] + self.bias
+
+    def _cells(self) -> tuple[int, int]:
+        """The output before it is cut, in cells of one stride by one stride."""
+        rows, columns = (
+            -(-(cut + size) // step)
+            for cut, size, step in zip(self.padding, self.out_size, self.stride, strict=True)
+        )
+        return rows, columns
+
+    def _layer(self, shape: Shape) -> Layer:
+        # Each place in a cell gets only every stride-th tap, so it is a small convolution of its own.
+        # All of them run as one, with a cell's places as extra output channels.
+        (down, across), weights = self.stride, self.centred_weights()
+        weights = np.pad(
+            weights, [(0, 0), (0, -weights.shape[1] % down), (0, -weights.shape[2] % across), (0, 0)]
+        )
+        places = [weights[:, y::down, x::across][:, ::-1, ::-1] for y in range(down) for x in range(across)]
+        stage, zero_point = self.stage.for_kernel(), self.input_zero_point
+        bias, *numbers = (np.resize(each, len(places) * len(weights)) for each in (self.bias, *stage.numbers))
+        before = places[0].shape[1] - 1, places[0].shape[2] - 1
+        return Layer(
+            *(shape, self.input_dtype, zero_point, zero_point, np.concatenate(places), bias),
+            *((1, 1), (1, 1), before, self._cells(), stage._replace(numbers=numbers)),
+        )
+
+    def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
+        (out,), (top, left), (rows, columns) = outputs, self.padding, self._cells()
+        if not out.size:
+            return []
+        cells = np.empty((len(out), rows, columns, *self.stride, out.shape[3]), out.dtype)
+
+        def spread() -> None:
+            whole = cells.swapaxes(2, 3).reshape(len(out), rows * self.stride[0], -1, out.shape[3])
+            out[...] = whole[:, top : top + out.shape[1], left : left + out.shape[2]]
+
+        return [*super()._steps(inputs, [cells]), spread]
+
+
+def plan(node: Node, stage: OutputStage) -> TransposedConvolutionPlan:
+    """The node's plan, with any runtime's output stage."""
+    operands, attribute = Operands(node), node.attributes.get
+    stride, padding = (attribute("stride_h", 1), attribute("stride_w", 1)), attribute("padding", "same")
+    if len(node.output.shape) != 4 or len(operands.weights.shape) != 4 or min(stride) < 1:
+        raise InvalidValueError("its output and weights must have rank 4, and its strides be positive")
+    out_size = node.output.shape[1], node.output.shape[2]
+    if isinstance(padding, str):
+        check_choice("padding", padding, ("same", "valid"))
+        # It is the padding of the convolution that goes from this output to this input.
+        sizes = zip(out_size, operands.weights.shape[1:3], stride, strict=True)
+        top, left = (
+            max(0, (size - 1) // step * step + taps - size) // 2 * (padding == "same")
+            for size, taps, step in sizes
+        )
+    else:
+        top, _, left, _ = padding
+    return TransposedConvolutionPlan(
+        **operands.plan_fields(stage), stride=stride, padding=(top, left), out_size=out_size
+    )
+
+
+def tflite(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:
+    return plan(node, tflite_stage(node, runtime))
+
+
+def xnnpack(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:
+    return plan(node, xnnpack_stage(node))
+
+
+litert = tflite
