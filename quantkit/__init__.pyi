@@ -18,12 +18,15 @@ from .errors import QuantkitError as QuantkitError
 from .errors import QuantkitWarning as QuantkitWarning
 from .files import load as load
 from .files import save as save
+from .interpreter import Interpreter as Interpreter
 from .jit.threads import get_num_threads as get_num_threads
 from .jit.threads import set_num_threads as set_num_threads
 from .models import read_model as read_model
 from .npu import Network as Network
 from .ops.addition import AddPlan as AddPlan
 from .ops.addition import XnnpackAddPlan as XnnpackAddPlan
+from .ops.conversion import prepare_dequantize as prepare_dequantize
+from .ops.conversion import prepare_quantize as prepare_quantize
 from .ops.functions import add as add
 from .ops.functions import mul as mul
 from .ops.functions import prepare_add as prepare_add

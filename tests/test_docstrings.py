@@ -1,4 +1,7 @@
-"""Runs the example in every docstring, in an empty folder, with `np` and `qk` at hand."""
+"""Runs the example in every docstring, in an empty folder, with `np` and `qk` at hand.
+
+The folder holds a small `model.tflite` for the examples that name it.
+"""
 
 import doctest
 from importlib import import_module
@@ -9,6 +12,7 @@ import pytest
 
 import quantkit as qk
 from tests.openvx_networks import needs_driver
+from tests.random_layers import small_network
 
 ROOT = Path(__file__).parents[1]
 MODULES = [
@@ -29,6 +33,9 @@ def uses_driver(name):
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
+    if '"model.tflite"' in Path(import_module(name).__file__).read_text():
+        pytest.importorskip("ai_edge_litert")
+        Path("model.tflite").write_bytes(small_network())
     options = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     result = doctest.testmod(import_module(name), extraglobs={"np": np, "qk": qk}, optionflags=options)
     assert result.attempted

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,12 +12,12 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 import numpy as np
 
-from quantkit.arrays import as_numbers
 from quantkit.encodings import as_integer
-from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitWarning
+from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.models import TensorInfo, read_model
+from quantkit.models.values import check_real, decode, input_elements, stored_type
+from quantkit.npu.description import describe
 from quantkit.npu.errors import DriverCrashError, DriverError
-from quantkit.npu.values import as_elements, check_real, decode, describe, encode, stored_type
 from quantkit.npu.worker import Worker, find_driver, honour_vnn_debug, log
 from quantkit.runtimes import find_runtime
 
@@ -143,7 +142,7 @@ class Network:
     def _execute(
         self, inputs: Sequence[ArrayLike], raw: bool, loops: int, progress: Callable[[int], object] | None
     ) -> tuple[list[np.ndarray], list[float]]:
-        elements = self._input_elements(inputs, raw)
+        elements = input_elements(self.path, self.inputs, inputs, self.runtime, raw=raw)
         for index, info in enumerate(() if raw else self.outputs):
             with self._naming(f"output {index}"):
                 check_real(info)
@@ -171,21 +170,6 @@ class Network:
             raise DriverError("the driver must load the file again, but it has changed; open it anew")
         self._start()
 
-    def _input_elements(self, inputs: Sequence[ArrayLike], raw: bool) -> list[np.ndarray]:
-        if len(inputs) == 1 != len(self.inputs) and isinstance(inputs[0], list | tuple):
-            inputs = inputs[0]
-        check_input_count(self.path, len(self.inputs), len(inputs))
-        elements = []
-        for index, (info, given) in enumerate(zip(self.inputs, inputs, strict=True)):
-            with self._naming(f"input {index}"):
-                array = as_numbers(given)
-                elements.append(as_elements(info, array) if raw else encode(info, array, self.runtime))
-            has_code_type = array.dtype.name == info.dtype and info.quantization != "none"
-            if has_code_type and not np.array_equal(array.flat, elements[-1].flat):
-                message = f"input {index} ({info.dtype}) is taken as real values; for codes, pass raw=True"
-                warnings.warn(message, QuantkitWarning, stacklevel=4)
-        return elements
-
     @contextmanager
     def _naming(self, place: str) -> Iterator[None]:
         try:
@@ -205,14 +189,6 @@ class Network:
                     "Unless the file is damaged, try a board, or compile it for another target."
                 )
             raise type(error)(message) from None
-
-
-def check_input_count(path: Path, needed: int, given: int) -> None:
-    if given != needed:
-        raise InvalidValueError(
-            f"{path}: the network has {needed} input{'s' * (needed != 1)}, "
-            f"but {given} {'was' if given == 1 else 'were'} given"
-        )
 
 
 def _signature(path: Path) -> tuple[int, int, int]:

@@ -9,8 +9,9 @@ import numpy as np
 import quantkit_openvx as vx
 from quantkit.errors import InvalidTypeError
 from quantkit.files import find_format, open_reader
+from quantkit.models.values import decode, encode, stored_type
+from quantkit.npu.description import describe
 from quantkit.npu.transfer import read_elements, shape_to_ask, write_elements
-from quantkit.npu.values import decode, describe, encode, stored_type
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

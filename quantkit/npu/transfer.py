@@ -11,7 +11,7 @@ from quantkit import files
 from quantkit.convert import count_losses
 from quantkit.errors import InvalidValueError, QuantkitWarning
 from quantkit.files.formats.image import ImageReader
-from quantkit.npu.values import decode, encode, fitted, is_wide, stored_type
+from quantkit.models.values import decode, encode, fitted, is_wide, stored_type
 
 if TYPE_CHECKING:
     from quantkit.files.names import FilePath

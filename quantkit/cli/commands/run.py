@@ -13,8 +13,9 @@ from quantkit.cli._run_report import TimingOptions, print_report, timing_report
 from quantkit.cli._top import print_top, ranked, read_labels
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import FLOAT_FORMATS, find_format
-from quantkit.npu import Network, values
-from quantkit.npu.network import check_input_count
+from quantkit.models import values
+from quantkit.models.values import check_input_count
+from quantkit.npu import Network
 from quantkit.npu.transfer import ELEMENT_FORMATS, read_elements, shape_to_ask, write_elements
 
 if TYPE_CHECKING:

@@ -1,41 +1,24 @@
-"""Between real values and the elements that a tensor, image, array or scalar stores.
+"""Between real values and the elements that a model's inputs and outputs store.
 
-Only tensors are quantized. Everything else is cast: truncated toward zero, saturating, with NaN as 0.
+Only tensors are quantized. OpenVX's other objects are cast: truncated, saturating, with NaN as 0.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import quantkit_openvx as vx
 from quantkit.arrays import as_codes, as_numbers
 from quantkit.convert import dequantize, quantize
 from quantkit.element_types import ELEMENT_TYPES, code_range, element_type
-from quantkit.errors import InvalidValueError
+from quantkit.errors import Hint, InvalidTypeError, InvalidValueError, QuantkitWarning
 from quantkit.models import TensorInfo
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-
-def describe(spec: vx.Spec, name: str) -> TensorInfo:
-    """The driver's description in quantkit's terms. Characters and truth values are their integers."""
-    is_float = "float" in spec.element_type
-    info = TensorInfo(name, spec.shape, spec.element_type if is_float else spec.dtype.name, spec.kind)
-    match spec.quantization:
-        case _ if is_float:  # parameters describe integer codes only
-            return info
-        case vx.Affine(scale, zero_point):
-            return replace(info, quantization="affine", scale=scale, zero_point=zero_point)
-        case vx.FixedPoint(position):
-            return replace(info, quantization="fixed_point", position=position)
-        case vx.PerChannel():
-            reason = "it is quantized per channel, and the driver cannot report those scales"
-            return replace(info, quantization="affine", missing_parameters=reason)
-    return info
 
 
 def stored_type(info: TensorInfo) -> np.dtype[Any]:
@@ -91,6 +74,8 @@ def as_elements(info: TensorInfo, codes: ArrayLike) -> np.ndarray:
 def fitted(info: TensorInfo, values: np.ndarray) -> np.ndarray:
     """`values` in the object's shape. They may be flat or differ by axes of length 1, but not permuted."""
     assert info.shape is not None
+    if values.shape == info.shape:
+        return values
     sizes = [size for size in values.shape if size != 1]
     if values.size != info.size or (len(sizes) > 1 and sizes != [size for size in info.shape if size != 1]):
         hint = "; transpose or reshape them" if values.size == info.size else ""
@@ -104,3 +89,32 @@ def random_elements(info: TensorInfo, generator: np.random.Generator) -> np.ndar
     if dtype.kind in "iu":
         return generator.integers(*code_range(dtype), info.size, dtype, endpoint=True)
     return generator.uniform(-1, 1, info.size).astype(dtype)
+
+
+def check_input_count(model: object, needed: int, given: int) -> None:
+    if given != needed:
+        raise InvalidValueError(
+            f"{model}: the network has {needed} input{'s' * (needed != 1)}, "
+            f"but {given} {'was' if given == 1 else 'were'} given"
+        )
+
+
+def input_elements(
+    model: object, infos: Sequence[TensorInfo], inputs: Sequence[Any], runtime: str, *, raw: bool
+) -> list[np.ndarray]:
+    """What a caller gave to the named model's `run`, as the elements of each input."""
+    if len(inputs) == 1 != len(infos) and isinstance(inputs[0], list | tuple):
+        inputs = inputs[0]
+    check_input_count(model, len(infos), len(inputs))
+    elements = []
+    for index, (info, given) in enumerate(zip(infos, inputs, strict=True)):
+        try:
+            array = as_numbers(given)
+            elements.append(as_elements(info, array) if raw else encode(info, array, runtime))
+        except (InvalidValueError, InvalidTypeError) as error:
+            raise type(error)(f"{model}, input {index}: ", error) from None
+        has_code_type = not raw and info.quantization != "none" and array.dtype == elements[-1].dtype
+        if has_code_type and not np.array_equal(array.flat, elements[-1].flat):
+            message = f"input {index} ({info.dtype}) is taken as real values; for codes, pass "
+            warnings.warn(QuantkitWarning(message, Hint("raw", True)), stacklevel=4)
+    return elements

@@ -1,0 +1,23 @@
+"""What the driver says of an object, in quantkit's terms."""
+
+from dataclasses import replace
+
+import quantkit_openvx as vx
+from quantkit.models import TensorInfo
+
+
+def describe(spec: vx.Spec, name: str) -> TensorInfo:
+    """Characters and truth values are their integers."""
+    is_float = "float" in spec.element_type
+    info = TensorInfo(name, spec.shape, spec.element_type if is_float else spec.dtype.name, spec.kind)
+    match spec.quantization:
+        case _ if is_float:  # parameters describe integer codes only
+            return info
+        case vx.Affine(scale, zero_point):
+            return replace(info, quantization="affine", scale=scale, zero_point=zero_point)
+        case vx.FixedPoint(position):
+            return replace(info, quantization="fixed_point", position=position)
+        case vx.PerChannel():
+            reason = "it is quantized per channel, and the driver cannot report those scales"
+            return replace(info, quantization="affine", missing_parameters=reason)
+    return info
