@@ -14,9 +14,12 @@ _POWERS_OF_TWO = 2.0 ** np.arange(-MAX_POSITION, MAX_POSITION + 1)
 
 # Bins this much finer than a step hide next to nothing of where values lie between levels.
 _BINS_PER_STEP = 16
-# One value's squared rounding error has a standard deviation of 0.075 squared steps. This is six of them.
+# A scale can beat its neighbours by luck, when many values happen to lie near its levels. One value's squared
+# rounding error has a standard deviation of 0.075 squared steps, and luck is taken to reach six of them.
 _LUCK = 0.45
 _SCAN_WORK, _SCAN_SIZES = 1 << 21, (128, 2048)  # bins times scales; the fewest and most scales
+_MOST_STEPS_IN_FLOAT32 = 255  # with more, it has too few digits left to tell where a value lies in a step
+# After the scan, each round keeps this many of the best scales, and tries eight closer ones about each.
 _BEAM_WIDTHS = (12, 4, 2, 1, 1, 1, 1, 1)
 _ZOOM = np.array([-3, -2, -1, 0, 1, 2, 3, 4]) / 4
 
@@ -99,7 +102,10 @@ def entropy(values: Distribution, scheme: Scheme) -> Levels:
 def _divergence(
     centres: np.ndarray, widths: np.ndarray, counts: np.ndarray, levels: Levels, steps: int
 ) -> float:
-    """From the bars with the clipped values piled on their ends, to the bars evened out within each level."""
+    """The KL divergence between two histograms: before quantizing, and after.
+
+    Before, the clipped values are piled on the end bars. After, the bars that share a code are evened out.
+    """
     reach = (np.array([-0.5, steps + 0.5]) - levels.below) * levels.scale
     inside = slice(
         np.searchsorted(centres + widths / 2, reach[0]), np.searchsorted(centres - widths / 2, reach[1])
@@ -131,9 +137,13 @@ def mse(values: Distribution, scheme: Scheme) -> Levels:
 
 def try_scales(values: Distribution, scheme: Scheme, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each scale, the best `below` that the scheme allows, and the total squared error with it."""
-    free = scheme.below is None
-    below = values.best_splits(scales, scheme.steps) if free else np.full(scales.size, scheme.below)
+    below = _best_below(values, scheme, scales)
     return below, values.squared_errors(scales, below, scheme.steps)
+
+
+def _best_below(values: Distribution, scheme: Scheme, scales: np.ndarray) -> np.ndarray:
+    free = scheme.below is None
+    return values.best_splits(scales, scheme.steps) if free else np.full(scales.size, scheme.below)
 
 
 def _own_spacing(values: Distribution) -> list[float]:
@@ -152,6 +162,9 @@ def _best_scale(values: Distribution, scheme: Scheme, full_scale: float) -> floa
     values = values.coarsened(low / _BINS_PER_STEP)
     scales = _storable(np.geomspace(low, high, np.clip(_SCAN_WORK // values.means.size, *_SCAN_SIZES)))
     ratio = (high / low) ** (1 / (scales.size - 1))
+    if scheme.steps <= _MOST_STEPS_IN_FLOAT32:
+        below = _best_below(values, scheme, scales)
+        scales = scales[values.contenders(scales, below, scheme.steps, _BEAM_WIDTHS[0])]
     for width in _BEAM_WIDTHS:
         best = scales[np.argsort(try_scales(values, scheme, scales)[1], kind="stable")[:width]]
         scales = np.unique(_storable(np.outer(best, ratio**_ZOOM)))
@@ -160,7 +173,9 @@ def _best_scale(values: Distribution, scheme: Scheme, full_scale: float) -> floa
 
 
 def _promising_stretch(values: Distribution, scheme: Scheme, full_scale: float) -> tuple[float, float]:
-    # Finer steps repay the clipping of even a lone outlier only in proportion to the number of values.
+    """The least and greatest scale that could be the best, from a coarse pass over a wide range."""
+    # A smaller scale gains a little on every value and loses much on those that it clips. So the fewer
+    # values there are, the less it can pay to shrink the scale, even if only one outlier is clipped.
     most_shrinkage = 2 + values.count / scheme.steps**2
     octaves = np.linspace(0, 1, 25) ** 2
     scales = _storable(full_scale * np.concatenate([most_shrinkage ** -octaves[::-1], 2 ** octaves[2::2]]))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.jit.compiler import INTEGER, Kernel, inlined, reads, writes
+from quantkit.jit.compiler import INTEGER, REAL, Kernel, inlined, reads, writes
 
 _MAGNITUDE = 0x7FFFFFFF
 _INFINITY = 0x7F800000
@@ -49,6 +49,54 @@ def count_bins(offset_bits: int, count_shift: int) -> Kernel:
         return found
 
     return Kernel(count, (reads("uint32"), writes("uint64"), writes("uint32"), writes("int32")))
+
+
+def distinct_values() -> Kernel:
+    """Lists each finite value of a sorted array once, with its count, and returns how many there are."""
+
+    def count(values: Any, means: Any, counts: Any) -> int:
+        found, previous = 0, np.float32(np.nan)
+        for index in range(values.size):
+            value = values[index]
+            if value == previous:
+                counts[found - 1] += 1
+            elif np.isfinite(value):
+                means[found], counts[found] = np.float64(value) + 0.0, 1  # no negative zero
+                found, previous = found + 1, value
+        return found
+
+    return Kernel(count, (reads("float32"), writes("float64"), writes("float64")))
+
+
+def join_bins() -> Kernel:
+    """Joins neighbours whose means share a cell of `width`, and returns how many bins that leaves.
+
+    A joined bin has the count, the mean and the variance of its parts together.
+    """
+
+    def join(
+        means: Any, radii: Any, counts: Any, width: float, new_means: Any, new_radii: Any, new_counts: Any
+    ) -> int:
+        cells = new_radii  # each is read before its place is needed
+        for index in range(means.size):
+            cells[index] = np.copysign(np.ceil(abs(means[index]) / width), means[index])
+        found = index = 0
+        while index < means.size:
+            # Offsets from the first mean keep the digits that squaring the means themselves would lose.
+            cell, origin, count, offsets, squares = cells[index], means[index], 0.0, 0.0, 0.0
+            while index < means.size and cells[index] == cell:
+                offset = means[index] - origin
+                count += counts[index]
+                offsets += counts[index] * offset
+                squares += counts[index] * (3 * offset**2 + radii[index] ** 2)
+                index += 1
+            shift = offsets / count
+            new_means[found], new_counts[found] = origin + shift, count
+            new_radii[found] = np.sqrt(max(squares / count - 3 * shift**2, 0.0))
+            found += 1
+        return found
+
+    return Kernel(join, (*[reads("float64")] * 3, REAL, *[writes("float64")] * 3))
 
 
 @inlined
@@ -96,6 +144,28 @@ def squared_errors() -> Kernel:
     return Kernel(add, (*[reads("float64")] * 6, INTEGER, writes("float64")))
 
 
+def rough_errors() -> Kernel:
+    """Like `squared_errors`, in float32 and with every bin's values at its mean: several times as fast.
+
+    `means` has a multiple of four bins, so that each candidate is loaded and stored once for four of them.
+    """
+
+    def add(means: Any, counts: Any, reciprocals: Any, lowest: Any, highest: Any, errors: Any) -> int:
+        for index in range(0, means.size, 4):
+            four_means = means[index], means[index + 1], means[index + 2], means[index + 3]
+            four_counts = counts[index], counts[index + 1], counts[index + 2], counts[index + 3]
+            for at in range(errors.size):
+                total = errors[at]
+                for which in range(4):
+                    t = four_means[which] * reciprocals[at]
+                    miss = t - _nearest(t, lowest[at], highest[at])
+                    total += four_counts[which] * miss * miss
+                errors[at] = total
+        return 0
+
+    return Kernel(add, (*[reads("float32")] * 5, writes("float32")))
+
+
 @inlined
 def _how_many_under(means: Any, limit: float) -> int:
     first, size = 0, means.size
@@ -118,8 +188,12 @@ def best_splits() -> Kernel:
         end = means.size
         for at in range(scales.size):
             fewest, most = 0, steps
+            # Neighbouring scales mostly have the same answer, so the search looks there first.
+            guess = np.int64(below[at - 1]) if at else -1
             while fewest < most:
                 middle = (fewest + most) >> 1
+                if fewest <= guess <= most:
+                    middle = min(guess, most - 1)
                 low, high = -(middle + 0.5) * scales[at], (steps - middle - 0.5) * scales[at]
                 under, not_over = _how_many_under(means, low), _how_many_under(means, high)
                 gain_below = low * counts[under] - sums[under]
