@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from quantkit.calibration import range_search
 from quantkit.calibration.distribution import Distribution
+from quantkit.calibration.lost_channels import ChannelPeaks
 from quantkit.calibration.range_search import Levels, Scheme
 from quantkit.calibration.statistics import Statistics, distributions, gather
 from quantkit.element_types import code_range, element_type
@@ -40,19 +41,34 @@ def calibrate(
 ) -> Affine | FixedPoint:
     """The encoding of an 8- or 16-bit type that suits `data`. Zero always has an exact code.
 
-    `data` is an array, a Dask array, a list or iterator of arrays (batches), or `Statistics`. NaN and
-    infinities are skipped with a warning.
+    NaN and infinities are skipped with a warning. There is a warning too if one scale for the whole
+    tensor would wipe out some of its channels.
 
-    method: "minmax" covers every value; "percentile" covers `percentile` percent of them (99.99);
-        "mse" has the least squared error; "entropy" changes their histogram least.
-    symmetric: fix the zero point at 0, or at the middle code of an unsigned type.
-    axis: choose parameters for each channel along this axis.
-    narrow_range: plan without the lowest code, as for TFLite's weights of -127 to 127.
-    fixed_point: a power-of-two scale and zero point 0. Gives `FixedPoint`, or with `axis` an `Affine`.
+    Args:
+        data: Samples of one tensor: an array, a Dask array, a list or iterator of arrays (batches), or
+            `Statistics` that were gathered before.
+        dtype: The type of the codes: "uint8", "int8", "uint16" or "int16".
+        method: How the range is chosen. "minmax" covers every value; "percentile" covers `percentile`
+            percent of them; "mse" has the least squared error; "entropy" changes their histogram least.
+        symmetric: Fix the zero point at 0, or at the middle code of an unsigned type.
+        axis: Choose parameters for each channel along this axis.
+        narrow_range: Plan without the lowest code, as for TFLite's weights of -127 to 127.
+        fixed_point: Choose a power-of-two scale and zero point 0. The result is then a `FixedPoint`, or
+            with `axis` an `Affine`.
+        percentile: For the percentile method, the percent of the values to cover: 99.99 unless given.
+
+    >>> encoding = qk.calibrate([-1.0, 0.5, 4.1], "uint8", method="minmax")
+    >>> round(encoding.scale, 6), encoding.zero_point
+    (0.02, 50)
+    >>> weights = [[-1.27, 0.3], [0.1, 2.54]]
+    >>> each = qk.calibrate(weights, "int8", method="minmax", symmetric=True, narrow_range=True, axis=0)
+    >>> np.round(each.scale, 6)
+    array([0.01, 0.02])
     """
     scheme = make_scheme(dtype, symmetric=symmetric, narrow_range=narrow_range, fixed_point=fixed_point)
     search = find_method(method, percentile)
-    statistics = gather(data, axis)
+    peaks = ChannelPeaks()
+    statistics = gather(data, axis, peaks if axis is None else None)
     lowest = code_range(dtype)[1] - scheme.steps
 
     chosen, all_zero, lowest_code_used, negatives_lost = [], 0, False, False
@@ -71,6 +87,8 @@ def calibrate(
         _warn(f"every value{where} is zero, so any scale would do; chose 1")
     if negatives_lost:
         _warn("unsigned fixed point turns the negative values into 0; a signed type would keep them")
+    if wiped_out := peaks.warning(chosen[0].scale):
+        warnings.warn(wiped_out, stacklevel=2)
     if narrow_range and lowest_code_used:
         _warn(
             f"the narrow range clips some values, and quantizing gives those the code {lowest - 1}; "

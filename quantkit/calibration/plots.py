@@ -1,6 +1,6 @@
 """Pictures for choosing parameters, drawn with matplotlib. Each function returns the axes it drew on.
 
-`data` is whatever `calibrate` takes. `encodings` is one encoding, or a dict of them by legend label.
+Each draws on `ax` if it is given, and otherwise on a new figure.
 """
 
 from __future__ import annotations
@@ -35,7 +35,18 @@ _DASHES = "-", "--", "-.", ":"
 
 
 def distribution(data: Any, encodings: Encodings = None, *, ax: Axes | None = None) -> Axes:
-    """The histogram of the values, and the range of each encoding: for one per channel, the overall range."""
+    """The histogram of the values, with the range that each encoding covers.
+
+    Args:
+        data: Whatever `calibrate` takes.
+        encodings: One encoding, or a dict of them by legend label. Of one that is per channel, the
+            overall range is drawn.
+        ax: The axes to draw on.
+
+    >>> x = np.random.default_rng(0).normal(size=1000)
+    >>> ax = qk.plots.distribution(x, {"mse": qk.calibrate(x, "int8")})
+    >>> ax.figure.savefig("range.png")
+    """
     labelled, statistics = _labelled(encodings), gather(data, None)
     low, high = np.transpose([(values.minimum, values.maximum) for values in distributions(statistics)])
     low, high = min(low.min(), 0), max(high.max(), 0)
@@ -66,7 +77,17 @@ def error_against_scale(
 ) -> Axes:
     """The mean squared error of each scale with its best zero point, split into rounding and clipping.
 
-    Rounding is the error that would remain if codes had no limits. Each encoding's scale is marked.
+    Rounding is the error that would remain if codes had no limits.
+
+    Args:
+        data: Whatever `calibrate` takes, for one scale a tensor.
+        dtype, symmetric, narrow_range: Which codes there are, as for `calibrate`.
+        encodings: One encoding, or a dict of them by legend label. Each one's scale is marked.
+        ax: The axes to draw on.
+
+    >>> x = np.random.default_rng(0).normal(size=1000)
+    >>> qk.plots.error_against_scale(x, "int8", qk.calibrate(x, "int8")).get_xlabel()
+    'scale'
     """
     labelled, scheme = (
         _labelled(encodings),
@@ -102,7 +123,16 @@ def error_per_channel(
 ) -> Axes:
     """Each channel's signal to quantization noise. A channel with no error at all has no point.
 
-    `axis` is needed only when neither the encodings nor `data`, as statistics, have one.
+    Args:
+        data: Whatever `calibrate` takes.
+        encodings: One encoding, or a dict of them by legend label.
+        axis: The axis that channels run along, if neither the encodings nor `data`, as statistics, have one.
+        ax: The axes to draw on.
+
+    >>> weights = np.random.default_rng(0).normal(size=(4, 100)) * [[1], [2], [4], [8]]
+    >>> choices = {"per tensor": qk.calibrate(weights, "int8"), "each": qk.calibrate(weights, "int8", axis=0)}
+    >>> qk.plots.error_per_channel(weights, choices).get_xlabel()
+    'channel along axis 0'
     """
     labelled = _labelled(encodings)
     if axis is None:
@@ -131,7 +161,16 @@ def add_error(
     rounding: str = "double",
     ax: Axes | None = None,
 ) -> Axes:
-    """For every pair of 8-bit codes, how far `add` is from the real sum, in steps of the output."""
+    """For every pair of 8-bit codes, how far `add` is from the real sum, in steps of the output.
+
+    Args:
+        a_encoding, b_encoding, out_encoding: The encodings of the two inputs and of the sum.
+        activation, runtime, rounding: As for `add`.
+        ax: The axes to draw on.
+
+    >>> a, b, out = qk.Affine("int8", 0.05), qk.Affine("int8", 0.03), qk.Affine("int8", 0.08)
+    >>> qk.plots.add_error(a, b, out).figure.savefig("add.png")
+    """
     a, b, out = _labelled({"a": a_encoding, "b": b_encoding, "out": out_encoding}).values()
     if a.dtype.itemsize != 1:
         raise InvalidTypeError(f"a map of all input pairs is for 8-bit types, not {a.dtype}")

@@ -19,6 +19,8 @@ from quantkit.jit.threads import run_ranges
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from quantkit.calibration.lost_channels import ChannelPeaks
+
 __all__ = ["Quality", "Statistics"]
 
 _MAX_VALUES = 1 << 38  # more could overflow a bin's sum of squares
@@ -27,8 +29,10 @@ _MERGES_PER_TASK = 8
 
 
 class _Detail(NamedTuple):
+    """How finely values are recorded. Many channels get less each, so that memory stays bounded."""
+
     kept_values: int  # a channel with no more than this is not binned at all
-    offset_bits: int
+    offset_bits: int  # values that differ only in this many low bits share a bin
 
 
 _FINE, _COARSE = _Detail(1 << 18, 13), _Detail(1 << 14, 16)
@@ -47,6 +51,16 @@ class Statistics:
 
     With `axis`, each channel along that axis of every batch has a summary of its own. The result is the
     same to the bit however the values are batched, ordered or merged. NaN and infinities are skipped.
+
+    Gather once to try several methods, or gather in several processes and `merge`. It can be pickled.
+
+    >>> statistics = qk.Statistics()
+    >>> for batch in ([-1.0, 0.5], [4.1, np.nan]):
+    ...     _ = statistics.update(batch)
+    >>> statistics
+    <Statistics of 3 values, 1 skipped>
+    >>> qk.calibrate(statistics, "uint8", method="minmax").zero_point
+    50
     """
 
     def __init__(self, *, axis: int | None = None) -> None:
@@ -74,7 +88,13 @@ class Statistics:
         return self._seen - self.count
 
     def update(self, batch: ArrayLike) -> Statistics:
-        """Add one array, and return these statistics. A Dask array is summarised where its chunks are."""
+        """Add `batch`, one array of real values, and return these statistics.
+
+        Batches may differ in shape, except along `axis`. A Dask array is summarised where its chunks are.
+
+        >>> qk.Statistics(axis=-1).update(np.ones((4, 3))).update(np.ones((2, 5, 3)))
+        <Statistics of 42 values in 3 channels along axis -1, 0 skipped>
+        """
         if _is_dask_array(batch):
             return self.merge(_summarise_with_dask(batch, self._axis))
         array = as_numbers(batch)
@@ -88,7 +108,11 @@ class Statistics:
         return self
 
     def merge(self, other: Statistics) -> Statistics:
-        """Add everything that `other` has seen, and return these statistics."""
+        """Add everything that `other`, which has the same `axis`, has seen, and return these statistics.
+
+        >>> qk.Statistics().update([1.0, 2.0]).merge(qk.Statistics().update([3.0])).count
+        3
+        """
         if not isinstance(other, Statistics):
             raise InvalidTypeError(f"can only merge Statistics, not {type(other).__name__}; use update")
         if other._axis != self._axis:
@@ -102,7 +126,16 @@ class Statistics:
         return self
 
     def quality(self, encoding: Encoding, *, narrow_range: bool = False) -> Quality:
-        """What an integer encoding costs these values. Exact until they are binned, then a close estimate."""
+        """What quantizing these values would lose. Exact until they are binned, then a close estimate.
+
+        Args:
+            encoding: An integer encoding. If it is per channel, these statistics must have its axis.
+            narrow_range: Count values that would get the lowest code as clipped.
+
+        >>> quality = qk.Statistics().update([0.5, 1.0, 2.0, 300.0]).quality(qk.Affine("uint8", 1.0, 0))
+        >>> quality.clipped, round(quality.sqnr_db, 1)
+        (0.25, 16.5)
+        """
         signal, noise, clipped = channel_losses(self, encoding, narrow_range).sum(axis=1).tolist()
         return Quality(float(decibels(signal, noise)), noise / self.count, clipped / self.count)
 
@@ -203,8 +236,8 @@ def decibels(signal: ArrayLike, noise: ArrayLike) -> np.ndarray:
         return np.where(np.greater(noise, 0), 10 * np.log10(np.divide(signal, noise)), np.inf)
 
 
-def gather(data: Any, axis: int | None) -> Statistics:
-    """The statistics of whatever `calibrate` takes as data."""
+def gather(data: Any, axis: int | None, peaks: ChannelPeaks | None = None) -> Statistics:
+    """The statistics of whatever `calibrate` takes as data. `peaks` sees each batch that is in memory."""
     if isinstance(data, Statistics):
         if axis not in (None, data.axis):
             raise InvalidValueError(f"axis={axis} was asked for, but the statistics have axis={data.axis}")
@@ -212,6 +245,8 @@ def gather(data: Any, axis: int | None) -> Statistics:
     statistics = Statistics(axis=axis)
     for batch in data if _holds_batches(data) else [data]:
         statistics.update(batch)
+        if peaks is not None and not _is_dask_array(batch):
+            peaks.update(as_numbers(batch))
     return statistics
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from quantkit.arrays import as_numbers, as_reals
 from quantkit.convert import count_losses, dequantize, quantize
 from quantkit.element_types import FLOAT_TYPES
 from quantkit.encodings import Affine, Encoding, Plain
-from quantkit.errors import InvalidValueError
+from quantkit.errors import Hint, InvalidValueError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -51,6 +52,16 @@ class Pair:
     #: The encoding's scale and zero point, if it has any.
     affine: Affine | None
     runtime: str
+    #: Whether one side may stop early, as a dump that was cut short does.
+    partial: bool = False
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.expected, self.actual
+
+    @property
+    def lengths_agree(self) -> bool:
+        return self.partial or self.expected.size == self.actual.size
 
     @property
     def count(self) -> int:
@@ -82,17 +93,21 @@ class Pair:
         if self.affine is None:
             return side.compared
         scales, zero_points = self.affine.parameters(self.shape)
-        codes = side.compared if self.affine.axis is None else side.compared.reshape(self.shape)
-        return ((codes - zero_points.astype(np.float32)) * scales).reshape(-1)
+        codes = side.compared if self.affine.axis is None else in_shape(side.compared, self.shape)
+        return ((codes - zero_points.astype(np.float32)) * scales).reshape(-1)[: self.count]
 
 
-def make_pair(expected: ArrayLike, actual: ArrayLike, encoding: Encoding | None, runtime: str) -> Pair:
+def make_pair(
+    expected: ArrayLike, actual: ArrayLike, encoding: Encoding | None, runtime: str, partial: bool = False
+) -> Pair:
     """Integer elements are codes and float elements are real values."""
     sides = _side("expected", expected), _side("actual", actual)
     follows_actual = len(sides[0].shape) < 2 <= len(sides[1].shape) and sides[1].size <= sides[0].size
     shape = sides[1].shape if follows_actual else sides[0].shape
+    if partial:
+        shape = max(sides, key=lambda side: (side.size, len(side.shape) > 1)).shape
     affine = None if encoding is None or isinstance(encoding, Plain) else encoding.as_affine()
-    if affine is not None and affine.axis is not None and sides[0].size != sides[1].size:
+    if affine is not None and affine.axis is not None and sides[0].size != sides[1].size and not partial:
         raise unequal_lengths(*sides)
 
     if affine is not None:
@@ -103,13 +118,27 @@ def make_pair(expected: ArrayLike, actual: ArrayLike, encoding: Encoding | None,
         # A float64 reference would otherwise differ from every float32 that was made from it.
         single = Plain("float32")
         sides = _rounded_to(sides[0], single, runtime), _rounded_to(sides[1], single, runtime)
-    return Pair(*sides, shape, encoding, affine, runtime)
+    return Pair(*sides, shape, encoding, affine, runtime, partial)
 
 
-def unequal_lengths(expected: Side, actual: Side, remark: str = "") -> InvalidValueError:
+def in_shape(flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A flat array in `shape`, with zeros in place of any elements that it lacks at its end."""
+    missing = math.prod(shape) - flat.size
+    return (np.pad(flat, (0, missing)) if missing else flat).reshape(shape)
+
+
+def is_constant(flat: np.ndarray) -> bool:
+    """Whether there are several elements, and all are the same."""
+    return flat.size > 1 and bool((flat[:64] == flat[0]).all() and (flat == flat[0]).all())
+
+
+def unequal_lengths(expected: Side, actual: Side, *, start_agrees: bool = False) -> InvalidValueError:
+    advice: tuple[object, ...] = ("; check the type and shape of each",)
+    if start_agrees:
+        count = min(expected.size, actual.size)
+        advice = f", and the first {count} agree; if a dump was cut short, give ", Hint("partial", True)
     return InvalidValueError(
-        f"the lengths differ: expected has {expected.size} elements and actual has {actual.size}"
-        f"{remark}; check the type and shape of each"
+        f"the lengths differ: expected has {expected.size} elements and actual has {actual.size}", *advice
     )
 
 
@@ -141,8 +170,9 @@ def _in_codes(
     sides: tuple[Side, Side], affine: Affine, runtime: str, shape: tuple[int, ...]
 ) -> tuple[Side, Side]:
     affine.parameters(shape)  # refuses scales that do not fit their axis
-    layout = -1 if affine.axis is None else shape
-    reals = {side.name: as_reals(side.given).reshape(layout) for side in sides if side.is_real}
+    reals = {side.name: as_reals(side.given) for side in sides if side.is_real}
+    if affine.axis is not None:
+        reals = {name: in_shape(x, shape) for name, x in reals.items()}
     clipped = {name: count_losses(x, affine, runtime=runtime).saturated for name, x in reals.items()}
     # Two real tensors must not agree just because both saturate, or because NaN has a code.
     both_real = len(reals) == 2
@@ -152,8 +182,9 @@ def _in_codes(
     def encoded(side: Side) -> Side:
         if not side.is_real:
             return side
-        codes = quantize(reals[side.name], affine, runtime=runtime).reshape(-1)
-        if both_real and side.nans:
+        codes = quantize(reals[side.name], affine, runtime=runtime).reshape(-1)[: side.size]
+        # Nor may NaN agree with a board that gives one code for everything, though NaN has that code.
+        if side.nans and (both_real or any(is_constant(each.given) for each in sides if not each.is_real)):
             codes = np.where(np.isnan(side.given), np.nan, codes)
         return replace(side, compared=codes, clipped=clipped[side.name])
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+
+from quantkit.comparison.regions import Region, find_regions, live_elements
+from quantkit.comparison.verdict import Verdict, find_warnings, give_verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,8 +19,8 @@ if TYPE_CHECKING:
     from quantkit.comparison.diagnosis import Cause
     from quantkit.comparison.differences import Bin
     from quantkit.comparison.pair import Pair
+    from quantkit.errors import QuantkitWarning
 
-_SIX_DECIMALS = 1e-6
 _TEXT_BAR = 30  # characters
 _HTML_BAR = 200  # pixels
 _LEFT = 'style="text-align:left"'
@@ -59,6 +63,17 @@ class Comparison:
 
     A NaN or infinity on one side only counts as differing and as beyond any tolerance, and is left out
     of the sizes, the histogram, SQNR and cosine.
+
+    Read `verdict` first, then `causes` and `where`. Printed, a report is the text of `quantkit diff`.
+
+    >>> host = np.arange(144, dtype=np.uint8).reshape(1, 6, 6, 4)
+    >>> board = host.copy()
+    >>> board[..., 2] = 0
+    >>> report = qk.compare(host, board)
+    >>> report.differing, report.worst.coordinates
+    (36, (0, 5, 5, 2))
+    >>> report.verdict.kind, report.where[0].detail
+    ('confined', 'channel 2 of 4 (axis 3)')
     """
 
     count: int
@@ -80,12 +95,52 @@ class Comparison:
     actual: Summary
     #: Best first, and empty when nothing explains the difference.
     causes: tuple[Cause, ...]
+    #: Whether a warning keeps the comparison from passing.
+    strict: bool = False
     _pair: Pair = field(kw_only=True)
+    _file_warnings: tuple[QuantkitWarning, ...] = field(default=(), kw_only=True)
 
     @property
     def passed(self) -> bool:
-        """Whether the lengths are equal and no difference exceeds the tolerance."""
-        return self.beyond_tolerance == 0 and self.expected.size == self.actual.size
+        """Whether the lengths agree, no difference exceeds the tolerance, and not everything is NaN."""
+        all_nan = 1 < self.count == self.expected.nan == self.actual.nan
+        agrees = self.beyond_tolerance == 0 and self._pair.lengths_agree and not all_nan
+        return agrees and not (self.strict and self.warnings)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """What kind of difference this is: noise, a constant output, a known fault and so on."""
+        with np.errstate(all="ignore"):
+            return give_verdict(self, self._pair)
+
+    @cached_property
+    def where(self) -> tuple[Region, ...]:
+        """The channels, rows or border that the errors keep to. Empty if they are spread out."""
+        pair = self._pair
+        if not (self.differing and pair.lengths_agree):
+            return ()
+        shape = pair.shape if math.prod(pair.shape) == pair.count else (pair.count,)
+        expected, actual = (side.compared[: pair.count].reshape(shape) for side in pair.sides)
+        live, wrong = live_elements(expected, actual), expected != actual
+        if regions := find_regions(wrong, live):
+            return regions
+        # Noise may lie everywhere, and still the large errors keep to one part.
+        worst = abs(self.worst.actual - self.worst.expected) if self.worst else 0
+        noise = max(self.tolerance, 1 if pair.in_codes else worst / 32)
+        with np.errstate(all="ignore"):
+            wrong &= ~(np.abs(np.subtract(actual, expected, dtype=np.float64)) <= noise)
+        beyond = f", for errors above {self._amount(noise)}"
+        return tuple(each._replace(detail=each.detail + beyond) for each in find_regions(wrong, live))
+
+    @cached_property
+    def warnings(self) -> tuple[QuantkitWarning, ...]:
+        """Why an agreement may mean little, as when the scale wipes out whole channels."""
+        return (*self._file_warnings, *find_warnings(self, self._pair))
+
+    @property
+    def assumed_zero_point(self) -> int | None:
+        """0 if SQNR and cosine are of codes with no encoding. Another zero point would change both."""
+        return 0 if self.max_error is None else None
 
     @property
     def first_index(self) -> int | None:
@@ -108,7 +163,11 @@ class Comparison:
             "histogram": [bin._asdict() for bin in self.histogram],
             "expected": self.expected._asdict(),
             "actual": self.actual._asdict(),
+            "assumed_zero_point": self.assumed_zero_point,
+            "verdict": self.verdict._asdict(),
+            "where": [region._asdict() for region in self.where],
             "causes": [asdict(cause) for cause in self.causes],
+            "warnings": [warning.for_command() for warning in self.warnings],
         }
 
     def plot(self) -> Figure:
@@ -118,6 +177,10 @@ class Comparison:
         return draw(self._pair, self.histogram, self._headline())
 
     def __repr__(self) -> str:
+        return "\n".join([self.text(), *(f"{'warning':<12}{warning}" for warning in self.warnings)])
+
+    def text(self) -> str:
+        """The report as the command prints it, which is without the warnings."""
         sections = [[self._headline()], [f"{name:<12}{text}" for name, text in self._facts()]]
         if bars := self._bars():
             width, digits = max(len(bar[0]) for bar in bars), max(len(str(bar[1])) for bar in bars)
@@ -130,7 +193,8 @@ class Comparison:
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
     def _repr_html_(self) -> str:
-        rows = [(name, escape(text)) for name, text in (*self._findings(), *self._facts())]
+        warnings = [("warning", str(warning)) for warning in self.warnings]
+        rows = [(name, escape(text)) for name, text in (*self._findings(), *warnings, *self._facts())]
         bars = "".join(
             f'<tr><td>{escape(label)}</td><td>{elements}</td><td {_LEFT}><div style="background:#4878a8;'
             f'height:0.8em;width:{math.ceil(share * _HTML_BAR)}px"></div></td></tr>'
@@ -163,7 +227,10 @@ class Comparison:
     def _facts(self) -> list[tuple[str, str]]:
         expected, actual = self.expected, self.actual
         facts = []
-        if expected.size != actual.size:
+        if expected.size != actual.size and self._pair.partial:
+            whole = max(expected.size, actual.size)
+            facts.append(("partial", f"only the first {self.count} of {whole} elements were compared"))
+        elif expected.size != actual.size:
             facts.append(("lengths", f"expected has {expected.size} elements and actual has {actual.size}"))
         elif expected.shape != actual.shape and min(len(expected.shape), len(actual.shape)) > 1:
             facts.append(("shapes", f"expected {expected.shape}, actual {actual.shape}; compared as stored"))
@@ -174,10 +241,11 @@ class Comparison:
             facts.append(("first", str(self.first)))
         if self.worst:
             unit = "" if self.max_code_error is None else " codes"
+            assumed = "" if self.assumed_zero_point is None else "; both assume zero point 0"
             facts += [
                 ("worst", str(self.worst)),
                 ("error", f"bias {self.bias:+.3g}, RMS {self.rmse:.3g}{unit}"),
-                ("similarity", f"SQNR {self.sqnr_db:.1f} dB, cosine {self.cosine:.6f}"),
+                ("similarity", f"SQNR {self.sqnr_db:.1f} dB, cosine {self.cosine:.6f}{assumed}"),
                 (f"top {len(expected.top)}", self._ranking()),
             ]
         if expected.at_limit or actual.at_limit:
@@ -193,7 +261,7 @@ class Comparison:
         return facts
 
     def _fate_of_nan(self) -> str:
-        if self._pair.affine and self.expected.holds != self.actual.holds:
+        if all(side.compared.dtype.kind in "iu" for side in self._pair.sides):
             return f", compared as the code that {self._pair.runtime} gives NaN"
         return ", left out of the statistics; a NaN agrees only with a NaN"
 
@@ -211,17 +279,16 @@ class Comparison:
         return [(str(bin), bin.elements, bin.elements / largest) for bin in self.histogram if bin.elements]
 
     def _findings(self) -> list[tuple[str, str]]:
-        findings = []
+        findings = [("verdict", self.verdict.detail)] * (self.verdict.kind not in ("identical", "fault"))
+        findings += [("where", f"only in {region.detail}") for region in self.where]
         for rank, cause in enumerate(self.causes):
             findings += [
                 ("or" if rank else "cause", f"{cause.kind}: {cause.detail}"),
                 ("  evidence", self._evidence(cause)),
                 ("  fix", cause.fix),
             ]
-        if self.differing and not self.causes:
-            findings.append(("cause", "none found: no known fault explains the difference"))
-            if hint := self._hint():
-                findings.append(("  hint", hint))
+        if not self.causes and (hint := self._hint()):
+            findings.append(("  hint", hint))
         all_but_agree = self.passed or self.max_code_error == 1
         if all_but_agree and self.expected.clipped and not (self.actual.clipped or self.causes):
             text = "the clipped values were compared as saturated codes, so their loss is not counted above"
@@ -229,14 +296,14 @@ class Comparison:
         return findings
 
     def _hint(self) -> str | None:
+        if self.verdict.kind not in ("unexplained", "rounding-noise"):
+            return None
         if self._pair.encoding is None and self.worst and self.max_code_error is None:
-            if abs(self.worst.actual - self.worst.expected) <= _SIX_DECIMALS:
-                return f"text with six decimals loses this much; a tolerance of {_SIX_DECIMALS:g} passes it"
             return "if the tensor is quantized, give its encoding to compare in codes and test more causes"
         if self.max_code_error == 1 and not (self._pair.affine and self.expected.holds == "values"):
             return "to test rounding, give expected as real values with the encoding"
         if self.max_code_error and self.max_code_error > 1:
-            return "if these are a network's outputs, compare its inputs too, and then its layers"
+            return "if these are a network's outputs, compare its inputs too, and then replay its layers"
         return None
 
     def _evidence(self, cause: Cause) -> str:

@@ -31,14 +31,32 @@ def compare(
     runtime: str = "vnn",
     tolerance: float = 0,
     top: int = 5,
+    partial: bool = False,
+    strict: bool = False,
 ) -> Comparison:
     """Measure how `actual` differs from `expected`, and look for the cause.
 
-    Integer elements are codes. Float elements are real values, which `runtime` first quantizes if there
-    is an `encoding`. Differences and `tolerance` are then in codes, and otherwise in the values' own
-    unit. Elements pair up in C order, whatever the shapes. NaN agrees only with NaN.
+    Integer elements are codes, and float elements are real values. Elements pair up in C order, whatever
+    the shapes. NaN agrees only with NaN or, against codes that vary, with the code that `runtime` gives it.
 
-    Tensors of unequal length are an error, unless a cause accounts for the lengths too.
+    Args:
+        expected: What the host computed.
+        actual: What the board computed. Its length must be the same, unless a cause, such as a header or
+            padded rows, accounts for that too.
+        encoding: How codes relate to real values. With it, real values are quantized first, and differences
+            are in codes. Without it, they are in the values' own unit.
+        runtime: Whose arithmetic quantizes the real values.
+        tolerance: The largest difference that still passes.
+        top: How many of each side's largest values to compare the places of.
+        partial: Compare only as many elements as the shorter side has, for a dump that was cut short.
+        strict: Do not pass if there is a warning.
+
+    >>> host = np.array([12, 200, 31, 97, 140, 66, 5, 181, 77, 120], np.uint8)
+    >>> report = qk.compare(host, host + 3, qk.Affine("uint8", 0.02, 128))
+    >>> report.passed, report.max_code_error
+    (False, 3)
+    >>> report.causes[0].kind, report.causes[0].parameters["zero_point"]
+    ('zero-point', 131)
     """
     if encoding is not None:
         check_encoding(encoding)
@@ -51,17 +69,17 @@ def compare(
         raise InvalidValueError(f"top must be at least 1, but is {top}")
 
     with np.errstate(all="ignore"):  # faults make garbage of floats
-        return _report(make_pair(expected, actual, encoding, runtime), float(tolerance), top)
+        return _report(
+            make_pair(expected, actual, encoding, runtime, bool(partial)), float(tolerance), top, bool(strict)
+        )
 
 
-def _report(pair: Pair, tolerance: float, top: int) -> Comparison:
+def _report(pair: Pair, tolerance: float, top: int, strict: bool) -> Comparison:
     found, in_reals = _measure(pair, tolerance)
     differing, worst = int(found.total("differing")), found.worst_indices()
-    same_length = pair.expected.size == pair.actual.size
-    causes = diagnose(pair, worst) if differing or not same_length else ()
-    if not (same_length or causes):
-        remark = "" if differing else f", and the first {pair.count} agree"
-        raise unequal_lengths(pair.expected, pair.actual, remark)
+    causes = diagnose(pair, worst) if differing else ()
+    if not (pair.lengths_agree or causes):
+        raise unequal_lengths(pair.expected, pair.actual, start_agrees=not differing)
 
     largest = float(found.blocks["worst"].max())
     expected_summary, actual_summary = (
@@ -92,12 +110,16 @@ def _report(pair: Pair, tolerance: float, top: int) -> Comparison:
         expected=expected_summary,
         actual=actual_summary,
         causes=causes,
+        strict=strict,
         _pair=pair,
     )
 
 
 def _measure(pair: Pair, tolerance: float) -> tuple[Differences, Differences]:
-    """The differences in the compared unit, and in one that is proportional to the real values."""
+    """The differences twice: in the unit that is compared, and in one that SQNR and the ranking can use.
+
+    They are the same unless each channel has its own scale, when codes do not rank as their values do.
+    """
     affine = pair.affine
     zero = affine.zero_point if affine and isinstance(affine.zero_point, int) else 0
     low, high = (math.nan, math.nan) if pair.code_type is None else code_range(pair.code_type)

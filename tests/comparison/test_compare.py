@@ -83,7 +83,7 @@ def test_unexplained_codes_point_to_the_inputs():
 def test_hints_when_real_values_have_no_cause():
     x = np.random.default_rng(0).normal(size=100).astype(np.float32)
     assert "six decimals" in str(qk.compare(x, x.round(6)))
-    assert "give its encoding" in str(qk.compare(x, x.round(1)))
+    assert "give its encoding" in str(qk.compare(x, x + x[::-1] / 9))
 
 
 def test_the_zeros_of_a_relu_are_not_saturated():

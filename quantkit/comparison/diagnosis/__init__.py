@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.comparison.diagnosis import arithmetic, order, parameters, storage
+from quantkit.comparison.diagnosis import arithmetic, order, padding, parameters, storage
 from quantkit.comparison.diagnosis.case import Case, Hypothesis
 from quantkit.comparison.diagnosis.evidence import judge
 from quantkit.comparison.pair import Pair
@@ -24,16 +24,23 @@ _FAULTS = (
     storage.int16_as_int8,
     arithmetic.quantized_twice,
     order.channel_order,
+    padding.channel_blocks,
     order.layout,
     order.offset,
+    padding.padded_rows,
     parameters.zero_point,
     parameters.saturation,
     arithmetic.wrapping,
     parameters.scale,
 )
-_FAULTS_THAT_CHANGE_LENGTH = (storage.int16_as_int8, order.offset)
+_FAULTS_THAT_CHANGE_LENGTH = (
+    storage.int16_as_int8,
+    order.offset,
+    padding.channel_blocks,
+    padding.padded_rows,
+)
 _COUNTED_IN_FULL = 1 << 20
-_AS_GOOD_BITS = 4
+_AS_GOOD_BITS = 4  # a second cause is listed if it leaves at most this much more unexplained
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,7 @@ def diagnose(pair: Pair, suspects: np.ndarray) -> tuple[Cause, ...]:
     case = Case(pair, suspects)
     if not case.sampled_difference.any():
         return ()
-    faults = _FAULTS if pair.expected.size == pair.actual.size else _FAULTS_THAT_CHANGE_LENGTH
+    faults = _FAULTS if pair.lengths_agree else _FAULTS_THAT_CHANGE_LENGTH
     hypotheses = [hypothesis for fault in faults for hypothesis in fault(case)]
     accepted = [(left, each) for each in hypotheses if (left := judge(case, each)) is not None]
     accepted.sort(key=lambda judged: judged[0] + judged[1].bits)

@@ -10,7 +10,7 @@ import numpy as np
 from quantkit.arrays import as_reals
 from quantkit.comparison.diagnosis.case import Case, Hypothesis, nearer
 from quantkit.comparison.diagnosis.storage import wrapped
-from quantkit.comparison.pair import Side
+from quantkit.comparison.pair import Side, in_shape
 from quantkit.convert import dequantize, quantize
 from quantkit.encodings import Affine, Encoding
 from quantkit.runtimes import RUNTIMES
@@ -52,7 +52,10 @@ def rounding(case: Case) -> Iterator[Hypothesis]:
 
 
 def _differs_at_ties(case: Case, source: Side) -> bool:
-    """Runtimes differ only near ties and on NaN, and each costs a kernel to try."""
+    """Whether most differences lie halfway between two codes, the only place where runtimes disagree.
+
+    Trying a runtime means loading its kernel, so they are tried only then.
+    """
     indices = case.sample[case.sampled_difference != 0]
     t = case.unrounded(source, indices)
     return bool(np.mean(np.abs(t - np.floor(t) - 0.5) < 0.01 + np.abs(t) * 2.0**-22) > 0.5)
@@ -62,7 +65,7 @@ def _other_runtimes(case: Case, source: Side, victim: Side, encoding: Encoding) 
     per_channel = isinstance(encoding, Affine) and encoding.axis is not None
 
     def results(runtime: str, indices: np.ndarray | slice) -> np.ndarray:
-        x = source.given.reshape(case.pair.shape) if per_channel else source.given[indices]
+        x = in_shape(source.given, case.pair.shape) if per_channel else source.given[indices]
         stored = quantize(x, encoding, runtime=runtime).reshape(-1)[indices if per_channel else slice(None)]
         return stored if case.pair.affine else dequantize(stored, encoding, runtime=runtime)
 
@@ -72,7 +75,7 @@ def _other_runtimes(case: Case, source: Side, victim: Side, encoding: Encoding) 
     missed = {runtime: misses(runtime, case.sample) for runtime in RUNTIMES}
     missed = {runtime: count for runtime, count in missed.items() if count == min(missed.values())}
     if case.sample.size < victim.size:
-        missed = {runtime: misses(runtime, slice(None)) for runtime in missed}
+        missed = {runtime: misses(runtime, slice(case.pair.count)) for runtime in missed}
     fewest = min(missed.values())
     names = [runtime for runtime, count in missed.items() if count == fewest]
     if case.pair.runtime not in names:
@@ -117,7 +120,10 @@ def wrapping(case: Case) -> Iterator[Hypothesis]:
 
 
 def _far_moved(case: Case) -> Iterator[tuple[Side, Side]]:
-    """The ways round in which varied codes moved far. Noise near a limit also fits a fault that saturates."""
+    """Each (source, victim) in which many different codes of the source are far from the victim's.
+
+    A fault that saturates needs this evidence, since mere noise near a limit would fit it too.
+    """
     far = case.sample[np.abs(case.sampled_difference) > _FAR]
     for source, victim in case.both_ways():
         is_varied = np.unique(case.at(source, far)).size >= min(_VARIED, max(3, case.sample.size // 2))

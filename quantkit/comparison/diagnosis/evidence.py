@@ -12,8 +12,10 @@ from quantkit.comparison.diagnosis.case import Case, Hypothesis, commonest
 
 # Chance saves this many bits once in 2^12 tries.
 _CONVINCING_BITS = 12
-# Descriptions of one side alone are rough: over many elements a luckier one would pass for evidence.
+# The length of one side by itself is only an estimate. It is discounted, because over many elements a small
+# overestimate would add up to enough bits to pass for evidence.
 _WORTH_ALONE = 0.9
+# The share of the error that a hypothesis may leave, and the same if all that it leaves is one-code noise.
 _LEFTOVER = 0.1
 _LEFTOVER_OF_NOISE = 0.3
 _STRAYS_WHEN_PINNED = 0.05
@@ -79,7 +81,7 @@ def _bits_by_itself(case: Case, hypothesis: Hypothesis, indices: np.ndarray, bef
 def _error_bits(errors: np.ndarray) -> float:
     """The length of whole errors, each written as its power of two, then its sign and lower bits."""
     classes = _size_classes(errors)
-    # Noise seldom keeps to one power of two, so an error's costs a bit even if all are the same.
+    # Naming an error's power of two costs a bit or more even if all have the same, as noise seldom does.
     return max(_entropy_bits(np.bincount(classes)), float(np.count_nonzero(classes))) + float(classes.sum())
 
 

@@ -72,7 +72,7 @@ def channel_order(case: Case) -> Iterator[Hypothesis]:
 
 def layout(case: Case) -> Iterator[Hypothesis]:
     """The axes are in another order. Without a shape, the usual ways to split the length are tried."""
-    probes = _probes(case, case.actual)
+    probes = telling_indices(case, case.actual)
 
     def finalists(shapes: np.ndarray, orders: np.ndarray) -> np.ndarray:
         chosen = np.arange(len(shapes))
@@ -130,7 +130,8 @@ def _name_shape(move: Move) -> str:
 
 
 def _known_shapes(case: Case) -> list[Shape]:
-    return list(dict.fromkeys(side.shape for side in (case.expected, case.actual) if len(side.shape) > 1))
+    whole = [side for side in case.pair.sides if side.size == case.expected.size]  # not one that is cut short
+    return list(dict.fromkeys(side.shape for side in whole if len(side.shape) > 1))
 
 
 def _colour_axes(shape: Shape) -> list[int]:
@@ -152,14 +153,18 @@ def _transpositions(case: Case, shape: Shape) -> list[Move]:
     return sorted(moves, key=lambda m: ((m.shape, m.result) != shapes, m.permutation not in _KNOWN_MOVES))
 
 
+def divisors(count: int) -> np.ndarray:
+    """Every number that divides `count`, rising."""
+    small = np.flatnonzero(count % np.arange(1, math.isqrt(count) + 1) == 0) + 1
+    return np.union1d(small, count // small)
+
+
 def _guessed_shapes(count: int) -> np.ndarray:
     """The ways to split a length as (batch, rows, columns, channels), to swap the rows and columns."""
-    small = np.flatnonzero(count % np.arange(1, math.isqrt(count) + 1) == 0) + 1
-    divisors = np.union1d(small, count // small)
-    shapes = []
-    for batch in divisors[divisors <= _MAX_GUESSED_BATCH]:
-        inner = divisors if batch == 1 else divisors[divisors <= _MAX_GUESSED_CHANNELS]
-        channels, rows = np.meshgrid(inner, divisors[1:], indexing="ij")
+    sizes, shapes = divisors(count), []
+    for batch in sizes[sizes <= _MAX_GUESSED_BATCH]:
+        inner = sizes if batch == 1 else sizes[sizes <= _MAX_GUESSED_CHANNELS]
+        channels, rows = np.meshgrid(inner, sizes[1:], indexing="ij")
         columns, spare = np.divmod(count // batch // channels, rows)
         fits = (count // batch % channels == 0) & (spare == 0) & (columns > 1)
         shapes.append(np.stack([np.full_like(rows, batch), rows, columns, channels], axis=-1)[fits])
@@ -205,7 +210,7 @@ def offset(case: Case) -> Iterator[Hypothesis]:
         return {int(at) + 1: 2 + math.log2(most) for at in np.argsort(means, kind="stable")[:_FINALISTS]}
 
     for plain, late in case.both_ways():
-        extra, size, probes = late.size - plain.size, _element_size(case, late), _probes(case, plain)
+        extra, size, probes = late.size - plain.size, _element_size(case, late), telling_indices(case, plain)
         room = late.size - (plain.size + 1) // 2  # at least half of the data must be there to compare
         residual = partial(whole, plain, late)
         shifts = likeliest(residual, probes, min(_MAX_OFFSET, room)) | ({extra: 0.0} if extra > 0 else {})
@@ -244,8 +249,11 @@ def _element_size(case: Case, side: Side) -> int | None:
     return dtype.itemsize if dtype.itemsize <= 4 else None
 
 
-def _probes(case: Case, side: Side) -> np.ndarray:
-    """Indices that tell one move from another: they differ, and do not hold the commonest value."""
+def telling_indices(case: Case, side: Side) -> np.ndarray:
+    """A few indices that can tell one rearrangement from another.
+
+    An element that agrees already, or that holds the commonest value, would fit almost any of them.
+    """
     values = case.at(side, case.sample)
     unusual = np.abs(values - commonest(values))
     telling = np.minimum(unusual, 2) + np.minimum(np.abs(case.sampled_difference), 2)
