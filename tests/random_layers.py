@@ -42,9 +42,11 @@ def _geometry(rng, operator, may_group):
     )
 
 
-def matrix_layer(rng, operator, dtype, *, bias_type=None, may_group=True):
-    """The model's bytes, and an input for it."""
-    shape, weight_shape, leading, options = _geometry(rng, operator, may_group and dtype != "uint8")
+def matrix_layer(rng, operator, dtype, *, bias_type=None, may_group=True, ties=False, geometry=None):
+    """The model's bytes, and an input for it. With `ties`, the scales are powers of two."""
+    shape, weight_shape, leading, options = geometry or _geometry(
+        rng, operator, may_group and dtype != "uint8"
+    )
     axis = 3 if operator == "DEPTHWISE_CONV_2D" else 0
     channels = weight_shape[axis]
     per_channel = dtype != "uint8" and (operator != "FULLY_CONNECTED" or rng.random() < 0.5)
@@ -57,13 +59,25 @@ def matrix_layer(rng, operator, dtype, *, bias_type=None, may_group=True):
     spread = 50 * np.sqrt(weights.size / channels)
     # Now and then the multiplier is near 1, or above it, which takes the kernels another way.
     out_scale = scale * 0.01 * spread * rng.choice([1, 1, 1, 0.3, 3, 1 / spread])
+    if ties:
+        scale, weight_scales, out_scale = (
+            2 ** np.rint(np.log2(s)) for s in (scale, weight_scales, out_scale)
+        )
     zero_points = [0, 0] if dtype == "int16" else random_codes(rng, 2, dtype).tolist()
     bias = rng.normal(0, 60 * spread, channels).astype(
         bias_type or ("int64" if dtype == "int16" else "int32")
     )
     tensors = [
         Tensor("x", shape, dtype, scale, zero_points[0]),
-        Tensor("w", weight_shape, weights.dtype.name, weight_scales, weight_zero_point, axis, weights),
+        Tensor(
+            "w",
+            weight_shape,
+            weights.dtype.name,
+            weight_scales,
+            weight_zero_point,
+            axis * per_channel,
+            weights,
+        ),
         Tensor("b", (channels,), bias.dtype.name, scale * weight_scales, 0, 0, bias),
     ]
     if leading:

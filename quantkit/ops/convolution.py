@@ -134,4 +134,6 @@ def xnnpack(node: Node, runtime: Runtime) -> ConvolutionPlan:
     return plan(node, xnnpack_stage(node))
 
 
-litert = tflite
+def litert(node: Node, runtime: Runtime) -> ConvolutionPlan:
+    Operands(node).require_wide_sums()
+    return tflite(node, runtime)

@@ -8,8 +8,9 @@ import numpy as np
 from quantkit.errors import InvalidValueError
 from quantkit.graph import Node
 from quantkit.kernels.matrix.packing import Layer
+from quantkit.ops.fused_activation import tflite_range
 from quantkit.ops.matrix import MatrixPlan, Operands, Shape, exact_product, tflite_stage, xnnpack_stage
-from quantkit.ops.output_stage import OutputStage
+from quantkit.ops.output_stage import Float64Stage, OutputStage, WideFloat64Stage
 from quantkit.runtimes import Runtime
 
 
@@ -54,7 +55,16 @@ def plan(node: Node, stage: OutputStage) -> DensePlan:
     return DensePlan(**Operands(node).plan_fields(stage), keep_num_dims=keeps)
 
 
+def _litert_reference(node: Node) -> DensePlan:
+    operands = Operands(node)
+    multiplier = operands.input_scale * operands.weight_scales.astype(np.float64) / operands.out_scale
+    kind = WideFloat64Stage if operands.has_wide_sums else Float64Stage
+    return plan(node, kind(multiplier=multiplier, **operands.stage_fields(tflite_range(node))))
+
+
 def tflite(node: Node, runtime: Runtime) -> DensePlan:
+    if node.input(0).dtype == np.uint8:  # which Micro lacks
+        return _litert_reference(node)
     return plan(node, tflite_stage(node, runtime, product_in_float32=not Operands(node).is_per_channel))
 
 
@@ -62,4 +72,6 @@ def xnnpack(node: Node, runtime: Runtime) -> DensePlan:
     return plan(node, xnnpack_stage(node))
 
 
-litert = tflite
+def litert(node: Node, runtime: Runtime) -> DensePlan:
+    Operands(node).require_wide_sums()
+    return _litert_reference(node)

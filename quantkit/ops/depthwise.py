@@ -43,4 +43,6 @@ def xnnpack(node: Node, runtime: Runtime) -> DepthwisePlan:
     return plan(node, xnnpack_stage(node))
 
 
-litert = tflite
+def litert(node: Node, runtime: Runtime) -> DepthwisePlan:
+    Operands(node).require_wide_sums()
+    return tflite(node, runtime)

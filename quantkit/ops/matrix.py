@@ -120,6 +120,16 @@ class Operands:
                 f"its weights' scales run along axis {encoding.axis}, not the output channels"
             )
 
+    @property
+    def has_wide_sums(self) -> bool:
+        """Whether TFLite sums in 64 bits, as it does for int16 codes unless the bias is int32."""
+        return self.x.dtype.itemsize == 2 and (self.bias is None or self.bias.dtype != np.int32)
+
+    def require_wide_sums(self) -> None:
+        """LiteRT's own kernels are its reference kernels only then. The others round as the CPU suits."""
+        if not self.has_wide_sums:
+            raise Declined("LiteRT has an optimized kernel for 32-bit sums")
+
     def plan_fields(self, stage: OutputStage) -> dict[str, Any]:
         """The fields of `MatrixPlan`."""
         no_bias = np.zeros(self.weights.shape[self.channel_axis], stage.sums_dtype)
@@ -149,8 +159,7 @@ def tflite_stage(node: Node, runtime: Runtime, *, product_in_float32: bool = Fal
         with np.errstate(over="ignore"):
             product = product.astype(np.float32).astype(np.float64)
     multiplier, shift = quantize_multiplier(product / operands.out_scale, rounding=runtime.rounding)
-    has_int32_bias = operands.bias is not None and operands.bias.dtype == np.int32
-    kind = WideFixedPointStage if operands.x.dtype.itemsize == 2 and not has_int32_bias else FixedPointStage
+    kind = WideFixedPointStage if operands.has_wide_sums else FixedPointStage
     fields = operands.stage_fields(tflite_range(node))
     return kind(multiplier=multiplier, shift=shift, rounding=runtime.rounding, **fields)
 

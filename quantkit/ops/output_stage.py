@@ -122,3 +122,23 @@ class FloatStage(OutputStage):
 
     def formula(self) -> tuple[str, list[Any]]:
         return "in_float32", [np.asarray(self.multiplier, np.float32).view(np.int32)]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Float64Stage(OutputStage):
+    """That of LiteRT's reference dense layer: `sum * multiplier` in float64, with ties away from zero."""
+
+    def scaled(self, sums: np.ndarray) -> np.ndarray:
+        steps = sums * self.multiplier
+        return np.trunc(steps) + np.trunc(2 * np.fmod(steps, 1))
+
+    def formula(self) -> tuple[str, list[Any]]:
+        bits = np.asarray(self.multiplier, np.float64).view(np.int64)
+        return "in_float64", [bits.astype(np.int32), bits >> 32]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WideFloat64Stage(Float64Stage):
+    """The same for int16 codes with 64-bit sums."""
+
+    sums_dtype: ClassVar[str] = "int64"

@@ -15,6 +15,7 @@ from quantkit.jit.steps import Step
 from quantkit.kernels.matrix.packing import Layer
 from quantkit.ops.matrix import MatrixPlan, Operands, Shape, exact_product, tflite_stage, xnnpack_stage
 from quantkit.ops.output_stage import OutputStage
+from quantkit.ops.table import Declined
 from quantkit.runtimes import Runtime
 
 _MOST_ELEMENTS = 1 << 30
@@ -125,7 +126,13 @@ def tflite(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:
 
 
 def xnnpack(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:
-    return plan(node, xnnpack_stage(node))
+    prepared = plan(node, xnnpack_stage(node))
+    leaves_gaps = np.less(prepared.weights.shape[1:3], prepared.stride).any()
+    if leaves_gaps and node.attributes.get("padding", "same") == "same":
+        raise Declined("with SAME padding, XNNPACK takes no stride that is longer than the kernel")
+    return prepared
 
 
-litert = tflite
+def litert(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:
+    Operands(node).require_wide_sums()
+    return tflite(node, runtime)

@@ -54,3 +54,14 @@ def any_shift(multiplier: Lanes, left: Lanes, right: Lanes, nudge: Lanes) -> For
 def in_float32(multiplier: Lanes) -> Formula:
     factor = multiplier.view("float32")
     return lambda sums: to_int32((sums.astype("float32") * factor).at_most(CONVERTIBLE), nearest=True)
+
+
+def in_float64(low_bits: Lanes, high_bits: Lanes) -> Formula:
+    factor = ((high_bits.astype("int64") << 32) | low_bits.view("uint32").astype("int64")).view("float64")
+
+    def formula(sums: Lanes) -> Lanes:
+        t = sums.astype("float64") * factor
+        # Adding the float64 just below one half, and truncating, rounds ties away from zero.
+        return _in_int32(t + t.like(0.5 - 2.0**-54).with_sign_of(t))
+
+    return formula
