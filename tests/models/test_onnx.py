@@ -133,6 +133,7 @@ def test_a_small_file_cannot_describe_an_enormous_model(build):
 def test_without_the_extra(read, monkeypatch):
     contents = typical_onnx()
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "quantkit.models.onnx", raising=False)
+    for name in [name for name in sys.modules if name.startswith("quantkit.models.onnx")]:
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(MissingExtraError, match=r"pip install '\.\[onnx\]'"):
         read(contents)

@@ -13,7 +13,7 @@ from quantkit.errors import FileFormatError, import_extra
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from quantkit.models import Contents
+    from quantkit.models.source import Contents
 
 onnx = import_extra("onnx", extra="onnx", purpose="reading an ONNX model")
 
@@ -34,10 +34,12 @@ def parse(contents: Contents) -> Any:
     return model
 
 
-def stored_values(what: str, tensor: Any, folder: Path) -> np.ndarray:
+def stored_values(what: str, tensor: Any, folder: Path | None) -> np.ndarray:
     """The elements of a TensorProto. They may lie in a file of their own, in `folder`."""
     if numeric_type(tensor.data_type) is None:
         raise FileFormatError(f"the file is damaged: {what} does not hold real numbers")
+    if folder is None and tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise FileFormatError(f"{what} lies in a file beside the model, so give the model by its path")
     try:
         return onnx.numpy_helper.to_array(tensor, str(folder))
     except (ValueError, TypeError, IndexError, OSError, onnx.checker.ValidationError) as error:

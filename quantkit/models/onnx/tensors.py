@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from quantkit.errors import FileFormatError
+from quantkit.errors import FileFormatError, InvalidValueError
 from quantkit.models.model import Model, TensorInfo, with_affine, without_parameters
 from quantkit.models.onnx.nodes import DEQUANTIZE, QUANTIZE, Op, Use, Wiring
 from quantkit.models.onnx.protobuf import (
@@ -26,7 +26,7 @@ from quantkit.models.onnx.protobuf import (
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from quantkit.models import Contents
+    from quantkit.models.source import Contents
 
 # These only move or choose elements of their first input, so codes mean the same on both sides.
 _MOVES = {
@@ -51,7 +51,7 @@ _MAX_ALIASES = 16
 _MAX_PARAMETERS = 2**24  # counted at each use, since any number of nodes may share one long list
 
 
-def read(data: Contents, folder: Path) -> Model:
+def read(data: Contents, folder: Path | None) -> Model:
     model = parse(data)
     graph = _Graph(model.graph, folder)
     inputs = [graph.input(name) for name in names(each.name for each in model.graph.input)]
@@ -61,8 +61,20 @@ def read(data: Contents, folder: Path) -> Model:
     return Model("onnx", "", tuple(inputs), tuple(outputs), tuple(tensors.values()), model.ir_version)
 
 
+def read_constant(contents: Contents, folder: Path | None, tensor: TensorInfo, position: int) -> np.ndarray:
+    """The elements of an initializer or of a Constant node, as stored."""
+    graph = parse(contents).graph
+    stored = {text(each.name): each for each in graph.initializer}.get(tensor.name)
+    if (op := Wiring(graph).producers.get(tensor.name)) and op.label == "Constant":
+        stored = op.attributes.get("value")
+    if not isinstance(stored, onnx.TensorProto):
+        source = f"; the model computes it from {op.input(0)!r}" if op and op.inputs else ""
+        raise InvalidValueError(f"the file does not store tensor {tensor.name!r}{source}")
+    return stored_values(f"tensor {tensor.name!r}", stored, folder)
+
+
 class _Graph:
-    def __init__(self, graph: Any, folder: Path) -> None:
+    def __init__(self, graph: Any, folder: Path | None) -> None:
         self._folder = folder
         self._parameter_count = 0
         self._initializers = {text(each.name): each for each in graph.initializer}
@@ -83,7 +95,7 @@ class _Graph:
         paths: list[tuple[str, tuple[Op, ...]]] = [(name, ())]
         while paths:
             current, moves = paths.pop()
-            if current in self._wiring.outputs:
+            if moves and current in self._wiring.outputs:
                 return self.tensors[name]
             for op in self._wiring.consumers[current]:
                 if op.label == QUANTIZE and op.inputs[0] == current:
@@ -256,11 +268,9 @@ def _moved(codes: TensorInfo, op: Op, other: TensorInfo, *, backward: bool) -> T
     if codes.axis is None or op.label == "Identity":
         return moved
     order = op.attributes.get("perm") or list(range(len(other.shape or ())))[::-1]
-    if op.label == "Transpose" and isinstance(order, list) and sorted(order) == list(range(len(order))):
-        if -len(order) <= codes.axis < len(order):
-            return replace(
-                moved, axis=order[codes.axis] if backward else order.index(codes.axis % len(order))
-            )
+    is_order = isinstance(order, list) and sorted(order) == list(range(len(order)))
+    if op.label == "Transpose" and is_order and -len(order) <= codes.axis < len(order):
+        return replace(moved, axis=order[codes.axis] if backward else order.index(codes.axis % len(order)))
     bare = replace(moved, scale=None, zero_point=None, axis=None)
     return without_parameters(bare, f"its scales are per channel, and {op.label} moves the channels")
 
