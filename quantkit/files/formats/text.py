@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from quantkit.arrays import FLOAT32
-from quantkit.errors import FileFormatError
+from quantkit.errors import FileFormatError, Hint, Message
 from quantkit.files.names import plain_name
 from quantkit.files.pipeline import pipeline, useful_threads
 from quantkit.files.reader import INT64, Reader
+from quantkit.files.source import format_hint
 from quantkit.files.text import forms as text_forms
 from quantkit.files.text import tokens
 from quantkit.files.text.blocks import Block, Lookahead, read_blocks
@@ -94,7 +95,10 @@ class TextReader(Reader):
         codes = dtype.kind in "iu"
         if self.holds_codes and not codes:
             raise self._source.error(
-                f"by its name it holds codes, not {dtype}; give their integer type, or --in-format text"
+                Message(
+                    f"by its name it holds codes, not {dtype}; give their integer type, or ",
+                    format_hint("text"),
+                )
             )
         has_warned = False
         for scan, line in self._scans(self._blocks, dtype if codes else FLOAT32):
@@ -146,11 +150,18 @@ class TextReader(Reader):
             )
         if commas is None or commas is Commas.THOUSANDS:
             shown = tokens.shown(text_forms.cell_at(scan.block.data, at))
-            cause = f"{shown} may be one value or two; give --decimal comma or --decimal point"
+            cause = Message(
+                f"{shown} may be one value or two; give ",
+                Hint("decimal", "comma"),
+                " or ",
+                Hint("decimal", "point"),
+            )
             if commas:
                 if grouped := text_forms.find_thousands(sample):
                     shown, at = tokens.shown(grouped), scan.block.data.find(grouped, scan.block.start)
-                cause = f"{shown} may have a thousands separator; save without them, or give --decimal"
+                cause = Message(
+                    f"{shown} may have a thousands separator; save without them, or give ", Hint("decimal")
+                )
             raise self._error_at(scan.block, line, at, cause)
         return commas
 

@@ -16,8 +16,13 @@ _SMALLEST_BLOCK = 1 << 17
 _SAMPLE_BYTES = 1 << 14
 _HELD_IN_MEMORY = 32
 _BLANKS = b" " * PADDING
-# Where a line that is longer than a block may be cut: before a value, and after a comma only at need.
-_CUTS = (rb"(?s).*[\s;](?=[^\s,;\])}])", rb"(?s).*,(?=[^\s,;\])}])")
+# Where a line that is longer than a block may be cut, best first.
+_CUTS = (
+    rb"(?s).*[\s;](?=[^\s,;\])}])",  # before a value
+    rb"(?s).*[\w.,](?=\xc2?\xa0|\xe2\x80|\xe2\x81\x9f|\xe3\x80\x80)",  # before a no-break or other wide space
+    rb"(?s).*,(?=[^\s,;\])}])",  # after a comma, which is last because it may be a decimal mark
+    rb"(?s).*[\])}](?=[\[({])",  # between two lists
+)
 
 
 class Block(NamedTuple):
@@ -43,7 +48,7 @@ class Block(NamedTuple):
         start = max(earliest, data.rfind(b"\n", earliest, at) + 1, data.rfind(b"\r", earliest, at) + 1)
         if at + _SAMPLE_BYTES >= self.stop:
             return bytes(data[start : self.stop])
-        return bytes(data[start : at + _SAMPLE_BYTES]).rstrip(b"+-eE,")  # what a cut leaves of an exponent
+        return bytes(data[start : at + _SAMPLE_BYTES]).rstrip(b"+-eE,")  # do not end in half a number
 
 
 class Lookahead(Iterator[Block]):
@@ -117,12 +122,13 @@ def read_blocks(source: Source) -> Iterator[Block]:
 
 def _cut(data: bytearray, end: int) -> tuple[int, bytes]:
     """Where this block stops, and what the next one starts with."""
-    # A last CR may be half of a CRLF.
+    # A CR at the very end is left for the next block, where an LF may follow it.
     stop = data.rfind(b"\n", PADDING, end) + 1 or data.rfind(b"\r", PADDING, end - 1) + 1
     if not stop:
         if end - PADDING < 4 * MAX_TOKEN:
             stop = PADDING
         elif (comment := data.find(b"#", PADDING, end)) >= 0:
+            # The rest is a comment. Only its start is kept, which shows whether it is a `#DIV/0!`.
             return comment, bytes(data[comment : min(comment + 16, end - 1)] + data[end - 1 : end])
         else:
             stop = _cut_in_line(data, end)
@@ -135,4 +141,5 @@ def _cut_in_line(data: bytearray, end: int) -> int:
             in_quotes = data.find(b'"', PADDING, end) >= 0 and data.count(b'"', PADDING, match.end()) % 2
             quote = data.rfind(b'"', end - 3 * MAX_TOKEN, match.end()) if in_quotes else -1
             return quote if quote >= 0 else match.end()
-    return end - data.endswith(b"\r", 0, end)  # in blanks, or in a token that will be refused as too long
+    # What is left is a run of blanks, or a token that will be refused as too long.
+    return end - data.endswith(b"\r", 0, end)

@@ -14,7 +14,8 @@ _PRINTOUT = (
     r"\b(?:[aA]rray|tensor|tf\.Tensor)(?=\()|(?<=[nN][aA][nN])\(\w*\)"
     r"|\b(?:(?:dtype|device|grad_fn|requires_grad)=[^\s,)]+|(?:shape|size)=\([\d, ]*\)),?"
 )
-# \udca0 is the no-break space of the one-byte encodings. One that groups thousands stays, and is refused.
+# Any space beyond ASCII; \udca0 is how the no-break space of a one-byte encoding is decoded. A space that
+# may group thousands, as in 1 234, does not match, so that the number is refused and not split in two.
 _WIDE_BLANK = r"(?:[^\S \t\r\n]|[\ufeff\u200b\udca0])(?!(?<=\d[\xa0\u2009\u202f\udca0])\d{3}(?!\d))"
 _VALUE_START = r"(?i)[+-]?(?:[.,]?\d|\.\.\.|…|(?:nan|inf|infinity|na|n/a|null|none|true|false)(?![\w-]))"
 _DECIMAL_COMMA = rb"[+-]?\d+,\d+(?:[eE][+-]?\d+)?"

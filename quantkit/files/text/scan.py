@@ -7,7 +7,9 @@ import numpy as np
 
 from quantkit.arrays import FLOAT32
 from quantkit.element_types import code_range
+from quantkit.errors import Hint, Message
 from quantkit.files.reader import INT64
+from quantkit.files.source import format_hint
 from quantkit.files.text import forms as text_forms
 from quantkit.files.text import tokens
 from quantkit.files.text.blocks import Block
@@ -16,7 +18,8 @@ from quantkit.jit.cache import load_kernel
 from quantkit.kernels.text import report as field
 
 _GROUPED = "may have a thousands separator; save without them"
-Fault = tuple[int, str | tokens.TokenError]  # the position and the cause
+_POINT = Hint("decimal", "point")
+Fault = tuple[int, str | Message]  # the position and the cause
 
 
 class Scan(NamedTuple):
@@ -28,7 +31,7 @@ class Scan(NamedTuple):
 
 class Syntax(NamedTuple):
     dtype: np.dtype[Any]
-    commas: Commas | None  # None until one has stood between digits
+    commas: Commas | None  # None until a comma has been seen between two digits
     tabs_separate: bool
     long_numbers: bool  # chooses the quicker kernel; both give the same values
 
@@ -64,7 +67,7 @@ def _scan_as_it_is(syntax: Syntax, block: Block) -> Scan:
     if report[field.COMMENT_AT] >= 0 and (bad := text_forms.find_bad_value(block.text())):
         faults.append((block.start + bad.start(), f"{tokens.shown(bad[0])} stands where a value should"))
     if report[field.COMMA_AT] >= 0 and syntax.commas is Commas.DECIMAL:
-        cause = "a number has a second decimal comma; if commas separate the values, give --decimal point"
+        cause = Message("a number has a second decimal comma; if commas separate the values, give ", _POINT)
         faults.append((report[field.COMMA_AT], cause))
     has_cells = (syntax.tabs_separate or syntax.commas is Commas.DECIMAL) and (
         b";" in block.data or b"\t" in block.data
@@ -111,11 +114,11 @@ def _plain_number(token: bytes, commas: Commas | None) -> bytes:
         raise tokens.TokenError(f"{tokens.shown(token)} {_GROUPED}")
     if text_forms.is_binary(token):
         raise tokens.TokenError(
-            "these bytes are not text; remove them, or for raw elements give --in-format raw"
+            "these bytes are not text; remove them, or for raw elements give ", format_hint("raw")
         )
     if commas is Commas.DECIMAL and re.fullmatch(rb"[-+\d,]*\.[-+\d.,eE]+", token):
         raise tokens.TokenError(
-            f"{tokens.shown(token)} has a point, among decimal commas; use one mark, or give --decimal point"
+            f"{tokens.shown(token)} has a point, among decimal commas; use one mark, or give ", _POINT
         )
     if commas in (Commas.DECIMAL, Commas.DECIMAL_IN_QUOTES) and re.fullmatch(rb"[-+]?\d+,[-+\deE]+", token):
         return token.replace(b",", b".")

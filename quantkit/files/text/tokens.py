@@ -48,7 +48,7 @@ def _nearest_float64(token: bytes) -> tuple[re.Match[bytes], float]:
 
 
 def _magnitude(match: re.Match[bytes]) -> tuple[int, int]:
-    """The numerator and denominator. Only for a number within float64's range, or the powers are vast."""
+    """The number's size as an exact fraction. Beyond float64's range this would take very long."""
     whole, _, fraction = (match["hex"] or match["decimal"]).partition(b".")
     if match["hex"]:
         digits, base, exponent = int(whole + fraction, 16), 2, int(match["twos"] or 0) - 4 * len(fraction)

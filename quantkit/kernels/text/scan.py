@@ -32,7 +32,7 @@ _KINDS = np.zeros(256, np.int8)
 for _kind, _members in enumerate((b"", b"\"'", b"[({", b" \t\v\f\x1a", b"\n\r", b",;", b"])}", b"#")):
     _KINDS[list(_members)] = _kind
 
-_MOST_PATIENCE = 1024  # tokens
+_MOST_PATIENCE = 1024  # how many tokens are read singly, at most, before groups are tried again
 
 
 @inlined
@@ -133,10 +133,12 @@ def scan(codes: bool, long_numbers: bool) -> Kernel:
         high: int,
     ) -> int:
         at, count, not_integers, next_try, patience = start, 0, 0, 0, 0
-        # Of the current line: the count at its start and at its last separator, and its separators.
+        # How many values had been read when this line began and at its last separator, and how many
+        # separators the line has had. A separator with no value since the one before marks an empty cell.
         line_count = cell_count = separators = 0
-        gap = -1  # where it has an empty cell
-        # Of the row before. A row is open if it ends in a separator.
+        gap = -1  # the position of this line's first empty cell
+        # The same for the row before, to notice a row that lacks its last value. A row is "open" if it
+        # ends in a separator.
         earlier_separators, earlier_is_open, earlier_end = 0, False, 0
         while at < stop:
             byte, kind = item(text, at), _kind_at(text, at)
