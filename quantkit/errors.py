@@ -1,5 +1,6 @@
 """The exceptions and the warning that quantkit raises."""
 
+import warnings
 from collections.abc import Callable, Collection
 from importlib import import_module
 from types import ModuleType
@@ -71,6 +72,20 @@ class MissingExtraError(QuantkitError, ImportError):
 
 class QuantkitWarning(Message, UserWarning):
     """The work was done, but something about it deserves a look."""
+
+
+class QuantkitNote(QuantkitWarning):
+    """The work was done on a guess that is usually right. The command prints it as a note."""
+
+
+def warn(*parts: object) -> None:
+    """Issue a `QuantkitWarning`, from the parts of a `Message`."""
+    warnings.warn(QuantkitWarning(*parts), stacklevel=2)
+
+
+def note(*parts: object) -> None:
+    """Issue a `QuantkitNote`, from the parts of a `Message`."""
+    warnings.warn(QuantkitNote(*parts), stacklevel=2)
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:

@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from quantkit.cli._console import flush_output, report_error, warn
-from quantkit.errors import Message, QuantkitError, QuantkitWarning
+from quantkit.cli._console import flush_output, note, report_error, warn
+from quantkit.errors import QuantkitError, QuantkitNote, QuantkitWarning
 
 _FAILED = 2
 _TRACEBACK_VARIABLE = "QUANTKIT_TRACEBACK"
@@ -39,9 +39,7 @@ def _run(arguments: list[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", QuantkitWarning)
-            warnings.showwarning = lambda message, *_, **__: warn(
-                message.for_command() if isinstance(message, Message) else str(message)
-            )
+            warnings.showwarning = _show_warning
             try:
                 from quantkit.cli._app import dispatch
 
@@ -57,6 +55,10 @@ def _run(arguments: list[str]) -> int:
             raise
         report_error(_explanation(error))
         return _FAILED
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    (note if isinstance(message, QuantkitNote) else warn)(message)
 
 
 def _explanation(error: Exception) -> str:

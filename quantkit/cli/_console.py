@@ -1,7 +1,7 @@
 """Printing. Reports go to stdout; notes, warnings, errors and progress go to stderr.
 
 Nothing here interprets markup, and everything escapes control characters, so a name from a model, a
-label or a file name can be passed as it is.
+label or a file name can be passed as it is. A `Hint`, or a `Message` that has some, is spelled with flags.
 """
 
 import contextlib
@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
+
+from quantkit.errors import Message
 
 _PROGRESS_DELAY = 0.5  # seconds; quicker work shows none
 _PROGRESS_INTERVAL = 0.1
@@ -25,28 +27,28 @@ def plain(text: object) -> str:
     """`text` on one line, with anything that a terminal would act on spelled as an escape."""
     return "".join(
         character if character.isprintable() or character in "\xa0\u3000" else ascii(character)[1:-1]
-        for character in str(text)
+        for character in (text.for_command() if isinstance(text, Message) else str(text))
     )
 
 
-def say(line: str = "") -> None:
+def say(line: str | Message = "") -> None:
     """Print one line of a report."""
     _write(sys.stdout, plain(line) + "\n")
 
 
-def note(message: str) -> None:
+def note(*parts: object) -> None:
     """Tell the user something that is not part of the data."""
-    _tell("note", message)
+    _tell("note", Message(*parts))
 
 
-def warn(message: str) -> None:
+def warn(*parts: object) -> None:
     """Tell the user that the result may not be what they want."""
-    _tell("warning", message)
+    _tell("warning", Message(*parts))
 
 
-def report_error(message: str) -> None:
+def report_error(*parts: object) -> None:
     """Print an error. A command raises instead, unless it carries on after the failure."""
-    _tell("error", message)
+    _tell("error", Message(*parts))
 
 
 def table_lines(
@@ -141,8 +143,8 @@ def _gauge(done: float, total: float | None) -> str:
     return f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%}"
 
 
-def _tell(kind: str, message: str) -> None:
-    lines = "\n".join(map(plain, message.split("\n")))
+def _tell(kind: str, message: Message) -> None:
+    lines = "\n".join(map(plain, message.for_command().split("\n")))
     _write(sys.stderr, f"{kind}: {lines}\n")
 
 

@@ -1,17 +1,12 @@
-"""Which of `convert`'s options describe its input, and which its output."""
+"""The options that describe the input of `convert` and `calibrate`."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-from quantkit.cli._console import note
-from quantkit.cli._files import stored_encoding
-from quantkit.cli._options import EncodingOptions, Parameters, TensorDescription, option
-from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES
-from quantkit.encodings import Encoding, Plain
-from quantkit.errors import InvalidValueError
-from quantkit.files import Reader
-from quantkit.files.conversion import is_plain_integer
-from quantkit.files.formats.image import ImageReader
+from quantkit.cli._options import option, parse_parameters
+from quantkit.files.converter import Converter
+from quantkit.files.description import TensorDescription, describe
+from quantkit.files.options import ReadOptions
 
 
 def _source_option(flag: str, metavar: str, help: str) -> Any:
@@ -37,77 +32,10 @@ class SourceOptions:
         int | None, _source_option("--from-fixed-point", "N", "Its fixed-point position.")
     ] = None
 
-
-class Sides(NamedTuple):
-    """What the options say of each side. The shape to read is the source's."""
-
-    source: TensorDescription
-    target: TensorDescription
+    def resolve(self) -> TensorDescription:
+        typed = self.from_scale, self.from_zero_point, self.from_axis, self.from_fixed_point
+        return describe(self.from_type, parse_parameters(*typed, "--from-"))
 
 
-def describe_sides(
-    to: str | None, encoding: EncodingOptions, source: SourceOptions, permutation: tuple[int, ...] | None
-) -> Sides:
-    """ENCODING describes the output, unless that is a float type."""
-    tensor = encoding.resolve(None, side="input")
-    if to is None and tensor.dtype is None:
-        raise InvalidValueError(
-            f"give the type to convert to, with --like MODEL or --to {'|'.join(ELEMENT_TYPES)}"
-        )
-    parameters = Parameters(
-        source.from_scale, source.from_zero_point, source.from_axis, source.from_fixed_point, "--from-"
-    )
-    bare = tensor._replace(dtype=None, parameters=Parameters(), model_tensor=None)
-    if to in FLOAT_TYPES and to != tensor.dtype and not parameters.given:
-        return Sides(tensor.with_type(source.from_type), bare.with_type(to))
-
-    shape = tensor.shape
-    if encoding.shape is None and shape is not None and permutation is not None:
-        # The model's shape is that of the result.
-        if len(shape) != len(permutation):
-            raise InvalidValueError(
-                f"--layout names {len(permutation)} axes, but the model's shape is {shape}"
-            )
-        shape = tuple(shape[permutation.index(axis)] for axis in range(len(shape)))
-    return Sides(
-        bare._replace(shape=shape, parameters=parameters).with_type(source.from_type), tensor.with_type(to)
-    )
-
-
-def source_encoding(reader: Reader, sides: Sides, target: Encoding, *, is_calibrated: bool) -> Encoding:
-    """The encoding to read a file in. Integers with no parameters of their own take a decision."""
-    described = sides.source
-    only_model_speaks = (
-        sides.target.model_tensor is not None and described.dtype is None and not described.has_parameters
-    )
-    if (
-        only_model_speaks
-        and isinstance(reader, ImageReader)
-        and reader.pixels_are_codes(target.dtype.name, is_quantized=sides.target.has_parameters)
-    ):
-        return target
-    source = stored_encoding(reader, described, type_flag="--from")
-    declared = described.dtype or (None if reader.dtype is None else reader.dtype.name)
-    if is_plain_integer(target) or not is_plain_integer(source) or reader.holds_codes is False:
-        return source
-    if isinstance(target, Plain):
-        if reader.format == "qtensor" or described.dtype is not None:
-            note(f"{reader.name}: no parameters were given, so the codes become numbers unscaled")
-        return source
-    if not is_calibrated and declared in (None, target.dtype.name):
-        note(
-            f"{reader.name}: taken to hold {target.dtype} codes already, which are not quantized again; "
-            "--from-scale describes other codes"
-        )
-        return target
-    if reader.format == "qtensor":
-        raise InvalidValueError(
-            f"{reader.name} holds codes: give their parameters with --from-scale and --from-zero-point, "
-            "or --from-fixed-point"
-        )
-    if declared in ELEMENT_TYPES:
-        note(
-            f"{reader.name}: its {declared} elements are taken as real values; "
-            "if they are codes, give --from-scale"
-        )
-    return source
+def describe_sides(to: str, encoding: Any, source: SourceOptions, _: None) -> Converter:
+    return Converter.between(source.resolve(), encoding.resolve(None, side="input"), to, ReadOptions())

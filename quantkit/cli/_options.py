@@ -11,21 +11,20 @@ whole group by annotating a parameter with the group's dataclass:
 import math
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import typer
 
 from quantkit.arrays import MAX_RANK
-from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES, element_type
-from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
+from quantkit.element_types import ELEMENT_TYPES
+from quantkit.encodings import Affine, Encoding, FixedPoint
 from quantkit.errors import InvalidValueError, check_choice
+from quantkit.files import description
+from quantkit.files.description import DEFAULT_RUNTIME as DEFAULT_RUNTIME
+from quantkit.files.description import TensorDescription as TensorDescription
 from quantkit.runtimes import MULTIPLIER_ROUNDINGS, RUNTIMES, find_runtime
 
-if TYPE_CHECKING:
-    from quantkit.models import Model, TensorInfo
-
-DEFAULT_RUNTIME = "vnn"
 _MAX_ELEMENTS = 2**60  # the size in bytes must fit 64 bits
 
 
@@ -97,16 +96,6 @@ def parse_shape(text: str, flag: str = "--shape") -> tuple[int, ...]:
     return shape
 
 
-def parse_layout(text: str) -> tuple[int, ...]:
-    """The NumPy permutation that FROM:TO stands for, as (0, 3, 1, 2) does for nhwc:nchw."""
-    before, _, after = text.lower().partition(":")
-    if not before.isalpha() or sorted(before) != sorted(after) or len(set(before)) < len(before):
-        raise InvalidValueError(
-            f"--layout takes the same letters twice, one an axis, such as nhwc:nchw; not {text!r}"
-        )
-    return tuple(map(before.index, after))
-
-
 def encoding_flags(encoding: Affine | FixedPoint) -> str:
     """The flags that give these parameters again, to the last bit."""
     if isinstance(encoding, FixedPoint):
@@ -128,110 +117,36 @@ def _number(text: str) -> float:
     return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else float(text)
 
 
-class Parameters(NamedTuple):
+def parse_parameters(
+    scale: str | None = None,
+    zero_point: str | None = None,
+    axis: int | None = None,
+    fixed_point: int | None = None,
+    prefix: str = "--",
+) -> description.Parameters:
     """Quantization parameters as typed, under flags that start with `prefix`."""
+    scales = None if scale is None else parse_numbers(f"{prefix}scale", scale)
+    zero_points = None if zero_point is None else parse_numbers(f"{prefix}zero-point", zero_point)
+    # One zero point serves every channel, and so does one scale beside many zero points.
+    many_zero_points = zero_points is not None and len(zero_points) > 1
+    return description.Parameters(
+        scales[0] if scales and len(scales) == 1 and many_zero_points else scales,
+        zero_points if zero_points is None or many_zero_points else zero_points[0],
+        axis,
+        fixed_point,
+        prefix.removeprefix("--").replace("-", "_"),
+    )
+
+
+class Parameters(NamedTuple):
+    """The arguments of `parse_parameters`."""
 
     scale: str | None = None
     zero_point: str | None = None
-    axis: int | None = None
-    fixed_point: int | None = None
     prefix: str = "--"
 
-    @property
-    def given(self) -> list[str]:
-        """The flags that were used."""
-        flags = zip(("scale", "zero-point", "axis", "fixed-point"), self, strict=False)
-        return [self.prefix + flag for flag, value in flags if value is not None]
-
     def encoding(self, dtype: str) -> Encoding:
-        """The encoding of `dtype` with these parameters, which is `Plain` if there are none."""
-        if not (given := self.given):
-            return Plain(dtype)
-        if dtype in FLOAT_TYPES:
-            raise InvalidValueError(f"{given[0]} describes integer codes, but the type is {dtype}")
-        if self.fixed_point is not None:
-            if len(given) > 1:
-                raise InvalidValueError(f"{given[0]} and {given[-1]} contradict each other; give one")
-            return FixedPoint(dtype, self.fixed_point)
-        if self.scale is None:
-            raise InvalidValueError(f"{given[0]} needs {self.prefix}scale")
-        scales = self._per_channel("scale", self.scale)
-        zero_points = self._per_channel("zero-point", "0" if self.zero_point is None else self.zero_point)
-        try:
-            # One zero point serves every channel, and so does one scale beside many zero points.
-            scale = scales[0] if len(scales) == 1 < len(zero_points) else scales
-            return Affine(dtype, scale, zero_points if len(zero_points) > 1 else zero_points[0], self.axis)
-        except InvalidValueError as error:
-            if self.prefix == "--":
-                raise
-            raise InvalidValueError(f"{' and '.join(given)}: {error}") from None
-
-    def _per_channel(self, name: str, text: str) -> list[float]:
-        numbers = parse_numbers(self.prefix + name, text)
-        if len(numbers) > 1 and self.axis is None:
-            raise InvalidValueError(
-                f"{self.prefix}{name} has {len(numbers)} values: add {self.prefix}axis if that is one a "
-                "channel, or write a single number with a decimal point"
-            )
-        return numbers
-
-
-class TensorDescription(NamedTuple):
-    """What the ENCODING options say about a tensor. `dtype` and `shape` are None if they do not say."""
-
-    dtype: str | None
-    shape: tuple[int, ...] | None
-    runtime: str
-    parameters: Parameters
-    #: The tensor that --like names.
-    model_tensor: "TensorInfo | None"
-    #: Whether `dtype` was on the command line, rather than only in the model.
-    dtype_was_typed: bool = False
-    #: The model's other inputs and outputs by their --tensor, if neither that nor --shape was given.
-    alternatives: "tuple[tuple[str, TensorInfo], ...]" = ()
-
-    def tensor_hint(self, count: float, size: int | None = None) -> str:
-        """A line that names the alternatives that have `count` elements, or as raw codes `size` bytes."""
-        fitting = []
-        for selector, tensor in self.alternatives:
-            if size is not None and self.model_tensor is not None:
-                fits = size == tensor.size * element_type(tensor.dtype).dtype.itemsize
-            else:
-                fits = count == tensor.size
-            if fits:
-                fitting.append(f"--tensor {selector}")
-        return f"\nIt fits {' or '.join(fitting)}." if fitting else ""
-
-    def with_type(self, dtype: str | None) -> "TensorDescription":
-        """The same, once `dtype` from the command line is known to suit the other options."""
-        if dtype is None:
-            return self
-        check_choice("type", dtype, ELEMENT_TYPES)
-        if self.model_tensor is None:
-            self.parameters.encoding(dtype)  # refused before any file is read
-        elif dtype != self.model_tensor.dtype:
-            raise InvalidValueError(
-                f"the model's tensor {self.model_tensor.name!r} is {self.model_tensor.dtype}, not {dtype}; "
-                "leave out the type, or choose another tensor with --tensor"
-            )
-        return self._replace(dtype=dtype, dtype_was_typed=True)
-
-    @property
-    def has_parameters(self) -> bool:
-        """Whether a scale or a fixed-point position was typed or comes from the model."""
-        if self.model_tensor is not None:
-            return not isinstance(self.model_tensor.encoding, Plain)
-        return bool(self.parameters.given)
-
-    def encoding(self, stored_dtype: str | None = None) -> Encoding:
-        """The encoding. `stored_dtype`, a type that the file itself records, serves if none was given."""
-        if self.model_tensor is not None:
-            return self.model_tensor.encoding
-        dtype = self.dtype or stored_dtype
-        if dtype is None:
-            needs = f"{self.parameters.given[0]} needs" if self.has_parameters else "give"
-            raise InvalidValueError(f"{needs} the type of the elements: add --dtype, such as --dtype uint8")
-        return self.parameters.encoding(dtype)
+        return parse_parameters(self.scale, self.zero_point, prefix=self.prefix).encoding(dtype)
 
 
 def _encoding_option(flag: str, metavar: str, help: str) -> Any:
@@ -274,45 +189,12 @@ class EncodingOptions:
 
     def resolve(self, dtype: str | None, *, side: Literal["input", "output"]) -> TensorDescription:
         """Check the options against each other and `dtype`. --like defaults to the first tensor of `side`."""
-        runtime = DEFAULT_RUNTIME if self.runtime is None else self.runtime
-        check_choice("runtime", runtime, RUNTIMES)
-        shape = None if self.shape is None else parse_shape(self.shape)
-        parameters = Parameters(self.scale, self.zero_point, self.axis, self.fixed_point)
-        if self.like is None:
-            refuse_unused("chooses a model's tensor, so it needs --like MODEL", tensor=self.tensor)
-            return TensorDescription(None, shape, runtime, parameters, None).with_type(dtype)
-
-        if parameters.given:
-            raise InvalidValueError(f"--like supplies the parameters, so leave out {parameters.given[0]}")
-        model, tensor = _model_tensor(self.like, f"{side}:0" if self.tensor is None else self.tensor)
-        others = _others(model, tensor) if self.tensor is None and shape is None else ()
-        if shape is None and _has_fixed_shape(tensor):
-            shape = tensor.shape
-        return TensorDescription(
-            tensor.dtype, shape, runtime, parameters, tensor, alternatives=others
-        ).with_type(dtype)
-
-
-def _has_fixed_shape(tensor: "TensorInfo") -> bool:
-    return tensor.shape is not None and min(tensor.shape, default=0) >= 0
-
-
-def _others(model: "Model", chosen: "TensorInfo") -> "tuple[tuple[str, TensorInfo], ...]":
-    return tuple(
-        (f"{side}:{index}", tensor)
-        for side, tensors in (("input", model.inputs), ("output", model.outputs))
-        for index, tensor in enumerate(tensors)
-        if tensor is not chosen and tensor.dtype in ELEMENT_TYPES and _has_fixed_shape(tensor)
-    )
-
-
-def _model_tensor(path: str, selector: str) -> "tuple[Model, TensorInfo]":
-    from quantkit.models import read_model
-
-    model = read_model(path)
-    try:
-        tensor = model.find(selector)
-        _ = tensor.encoding
-    except InvalidValueError as error:
-        raise InvalidValueError(f"{path}: {error}") from None
-    return model, tensor
+        return description.describe(
+            dtype,
+            parse_parameters(self.scale, self.zero_point, self.axis, self.fixed_point),
+            like=self.like,
+            tensor=self.tensor,
+            side=side,
+            shape=None if self.shape is None else parse_shape(self.shape),
+            runtime=self.runtime,
+        )

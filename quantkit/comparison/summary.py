@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+import tempfile
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from quantkit.arrays import as_codes
 from quantkit.convert import dequantize
 from quantkit.element_types import code_range
-from quantkit.encodings import Affine, Encoding
+from quantkit.encodings import Affine, Encoding, Plain
 
 _MOST_BINS = 16
+_BLOCK = 1 << 16  # elements that are read back at a time, so that they stay in the cache
 
 
 class Bin(NamedTuple):
@@ -47,44 +51,146 @@ class TensorSummary(NamedTuple):
 
 
 def summarize(codes: np.ndarray, encoding: Encoding, *, runtime: str = "vnn") -> TensorSummary:
-    """Describe the real values of a tensor that is stored in `encoding`."""
-    values = dequantize(codes, encoding, runtime=runtime).reshape(-1)
-    nan, infinite = int(np.count_nonzero(np.isnan(values))), int(np.count_nonzero(np.isinf(values)))
-    finite = values[np.isfinite(values)] if nan or infinite else values
-    counts = values.size, nan, infinite, int(np.count_nonzero(values == 0))
-    is_integer = codes.dtype.kind in "iu"
-    saturation = _saturation(codes) if is_integer else None
-    if not finite.size:
-        return TensorSummary(*counts, math.nan, math.nan, math.nan, math.nan, saturation, [])
+    """Describe the real values of a tensor.
 
-    low, high = float(finite.min()), float(finite.max())
-    is_per_channel = isinstance(encoding, Affine) and encoding.axis is not None
-    on_one_grid = is_integer and not is_per_channel
-    histogram = _code_histogram(codes, encoding) if on_one_grid else _real_histogram(finite, low, high)
-    mean, deviation = float(finite.mean(dtype=np.float64)), float(finite.astype(np.float64).std())
-    return TensorSummary(*counts, low, high, mean, deviation, saturation, histogram)
+    Args:
+        codes: The tensor as it is stored.
+        encoding: What its elements stand for.
+        runtime: Whose float16 they are.
+
+    >>> summary = summarize(np.array([0, 3, 3, 255], np.uint8), qk.Affine("uint8", 0.5, 3))
+    >>> summary.minimum, summary.maximum, summary.zero, summary.saturation.at_highest
+    (-1.5, 126.0, 2, 1)
+    """
+    with Summarizer(encoding, runtime) as summarizer:
+        summarizer.add(codes)
+        return summarizer.result()
 
 
-def _saturation(codes: np.ndarray) -> Saturation:
-    low, high = code_range(codes.dtype)
-    return Saturation(low, int(np.count_nonzero(codes == low)), high, int(np.count_nonzero(codes == high)))
+class Summarizer:
+    """`summarize` for a tensor that comes a block at a time, in bounded memory. Use it in a `with`.
+
+    A histogram's edges are known only after the last block. Where there are few possible codes, each is
+    counted. Otherwise the elements wait in a temporary file.
+    """
+
+    def __init__(self, encoding: Encoding, runtime: str) -> None:
+        self._encoding, self._runtime = encoding, runtime
+        is_per_channel = isinstance(encoding, Affine) and encoding.axis is not None
+        self._is_integer = encoding.dtype.kind in "iu"
+        self._is_on_one_grid = self._is_integer and not is_per_channel
+        self._bits = np.dtype(f"u{encoding.dtype.itemsize}")
+        is_countable = self._bits.itemsize <= 2 and not is_per_channel
+        self._counts = np.zeros(1 << 8 * self._bits.itemsize, np.int64) if is_countable else None
+        self._waiting = tempfile.SpooledTemporaryFile(4 * _BLOCK)  # noqa: SIM115
+        self._at_lowest = self._at_highest = 0
+
+    def __enter__(self) -> Summarizer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._waiting.close()
+
+    def add(self, codes: np.ndarray) -> None:
+        """Take more elements. Per-channel parameters need the tensor's rank, and every channel."""
+        codes = as_codes(codes, self._encoding.dtype)
+        if self._is_integer:
+            low, high = code_range(codes.dtype)
+            self._at_lowest += int(np.count_nonzero(codes == low))
+            self._at_highest += int(np.count_nonzero(codes == high))
+        if self._counts is not None:
+            self._counts += np.bincount(codes.reshape(-1).view(self._bits), minlength=self._counts.size)
+        else:
+            self._waiting.write((codes if self._is_on_one_grid else self._reals(codes)).reshape(-1).data)
+
+    def result(self) -> TensorSummary:
+        """The figures of all that was added."""
+        size = nan = infinite = zero = 0
+        total, low, high = 0.0, math.inf, -math.inf
+        for _, values, counts in self._batches():
+            size += _count(np.ones(values.size, bool), counts)
+            nan += _count(np.isnan(values), counts)
+            infinite += _count(np.isinf(values), counts)
+            zero += _count(values == 0, counts)
+            values, counts = _finite(values, counts)
+            total += _sum(values, counts)
+            low, high = float(values.min(initial=low)), float(values.max(initial=high))
+        saturation = None
+        if self._is_integer:
+            lowest, highest = code_range(self._encoding.dtype)
+            saturation = Saturation(lowest, self._at_lowest, highest, self._at_highest)
+        if not (finite := size - nan - infinite):
+            return TensorSummary(
+                size, nan, infinite, zero, math.nan, math.nan, math.nan, math.nan, saturation, []
+            )
+
+        mean = total / finite
+        squares = sum(_sum((values - mean) ** 2, counts) for values, counts in self._finite_batches())
+        histogram = (
+            self._code_histogram() if self._is_on_one_grid else self._real_histogram(low, high, finite)
+        )
+        deviation = math.sqrt(squares / finite)
+        return TensorSummary(size, nan, infinite, zero, low, high, mean, deviation, saturation, histogram)
+
+    def _reals(self, codes: np.ndarray) -> np.ndarray:
+        if self._is_integer and isinstance(self._encoding, Plain):
+            return codes.astype(np.float64)  # float32 would round 32-bit integers
+        return dequantize(codes, self._encoding, runtime=self._runtime)
+
+    def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
+        """What was kept, its real values in float64, and how often each occurred, or None for once."""
+        if self._counts is not None:
+            seen = np.flatnonzero(self._counts)
+            codes = seen.astype(self._bits).view(self._encoding.dtype)
+            yield codes, _widened(self._reals(codes)), self._counts[seen]
+            return
+        self._waiting.seek(0)
+        while data := self._waiting.read(4 * _BLOCK):
+            kept = np.frombuffer(data, self._encoding.dtype if self._is_on_one_grid else np.float32)
+            yield kept, _widened(self._reals(kept) if self._is_on_one_grid else kept), None
+
+    def _finite_batches(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        return (_finite(values, counts) for _, values, counts in self._batches())
+
+    def _real_histogram(self, low: float, high: float, size: int) -> list[Bin]:
+        if low == high:
+            return [Bin(low, high, size)]
+        sizes = np.zeros(_MOST_BINS, np.int64)
+        for values, counts in self._finite_batches():
+            sizes += np.histogram(values, _MOST_BINS, (low, high), weights=counts)[0]
+        edges = np.linspace(low, high, _MOST_BINS + 1)
+        return list(map(Bin, edges[:-1].tolist(), edges[1:].tolist(), sizes.tolist()))
+
+    def _code_histogram(self) -> list[Bin]:
+        """Bins of equally many codes. Equal real widths would draw a comb that is not in the data."""
+        ends = [int(end) for codes, *_ in self._batches() for end in (codes.min(), codes.max())]
+        low, high = min(ends), max(ends)
+        width = (high - low) // _MOST_BINS + 1
+        firsts = np.arange(low, high + 1, width)
+        sizes = np.zeros(firsts.size, np.int64)
+        for codes, _, counts in self._batches():
+            sizes += np.bincount((codes.astype(np.int64) - low) // width, counts, firsts.size).astype(
+                np.int64
+            )
+        lasts = np.minimum(firsts + width - 1, high)
+        return list(map(Bin, self._reals(firsts).tolist(), self._reals(lasts).tolist(), sizes.tolist()))
 
 
-def _real_histogram(values: np.ndarray, low: float, high: float) -> list[Bin]:
-    if low == high:
-        return [Bin(low, high, values.size)]
-    # In float64, where the widest range does not overflow and the narrowest still has distinct edges.
-    sizes, edges = np.histogram(values, _MOST_BINS, (np.float64(low), np.float64(high)))
-    return list(map(Bin, edges[:-1].tolist(), edges[1:].tolist(), sizes.tolist()))
+def _widened(values: np.ndarray) -> np.ndarray:
+    """In float64, where the widest range does not overflow and the narrowest still has distinct edges."""
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return values.astype(np.float64, copy=False)
 
 
-def _code_histogram(codes: np.ndarray, encoding: Encoding) -> list[Bin]:
-    """Bins of equally many codes. Equal real widths would draw a comb that is not in the data."""
-    low, high = int(codes.min()), int(codes.max())
-    width = (high - low) // _MOST_BINS + 1
-    firsts = np.arange(low, high + 1, width)
-    sizes, _ = np.histogram(codes, firsts.size, (low - 0.5, firsts[-1] + width - 0.5))
-    lasts = np.minimum(firsts + width - 1, high)
-    return list(
-        map(Bin, dequantize(firsts, encoding).tolist(), dequantize(lasts, encoding).tolist(), sizes.tolist())
-    )
+def _finite(values: np.ndarray, counts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    if (is_finite := np.isfinite(values)).all():
+        return values, counts
+    return values[is_finite], None if counts is None else counts[is_finite]
+
+
+def _count(chosen: np.ndarray, counts: np.ndarray | None) -> int:
+    return int(np.count_nonzero(chosen) if counts is None else counts[chosen].sum())
+
+
+def _sum(values: np.ndarray, counts: np.ndarray | None) -> float:
+    return float((values if counts is None else values * counts).sum())

@@ -24,10 +24,13 @@ import numpy as np
 from quantkit.arrays import as_codes, as_numbers
 from quantkit.encodings import Encoding, check_encoding
 from quantkit.errors import InvalidValueError
-from quantkit.files.formats import find_format
+from quantkit.files.converter import convert_files
+from quantkit.files.description import describe
+from quantkit.files.formats import find_format as find_format
 from quantkit.files.formats import format_of as format_of
+from quantkit.files.labels import read_labels
 from quantkit.files.names import FilePath
-from quantkit.files.opening import open_with
+from quantkit.files.opening import create_with, open_with
 from quantkit.files.options import ReadOptions
 from quantkit.files.output import atomic_output as atomic_output
 from quantkit.files.reader import Reader, file_type
@@ -39,7 +42,17 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
 # Names imported `as` themselves serve quantkit's own commands, and are not for users.
-__all__ = ["Reader", "Writer", "load", "open_reader", "open_writer", "save"]
+__all__ = [
+    "Reader",
+    "Writer",
+    "convert_files",
+    "describe",
+    "load",
+    "open_reader",
+    "open_writer",
+    "read_labels",
+    "save",
+]
 
 
 @contextmanager
@@ -74,10 +87,10 @@ def open_writer(
     name: str | None = None,
 ) -> Iterator[Writer]:
     """A `Writer` of `dtype` elements. The file appears only if the block ends well. See `save`."""
-    chosen = find_format(path, format, writing=True)
-    options = WriteOptions(path, chosen.name, float_format, encoding, name)
-    writer = chosen.writer()(np.dtype(file_type(dtype) if isinstance(dtype, str) else dtype), shape, options)
-    with writer.opened():
+    options = WriteOptions(path, format, float_format, encoding, name)
+    with create_with(
+        options, np.dtype(file_type(dtype) if isinstance(dtype, str) else dtype), shape
+    ) as writer:
         yield writer
 
 

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
-from quantkit.convert import count_losses, dequantize, quantize, requantize
+from quantkit.convert import count_losses, quantize, requantize
 from quantkit.element_types import code_range
 from quantkit.encodings import Affine, Encoding, Plain, resolve_axis
-from quantkit.errors import InvalidValueError, QuantkitError
+from quantkit.errors import Hint, InvalidValueError, Message, QuantkitError, warn
+from quantkit.files.arithmetic import Arithmetic
+from quantkit.files.contents import REALS as REALS
+from quantkit.files.contents import is_plain_integer as is_plain_integer
+from quantkit.files.description import TensorDescription
+from quantkit.files.destination import create_for
+from quantkit.files.losses import PACKED_PIXELS, explain_saturation, look_packed
 from quantkit.files.names import Shape
 from quantkit.files.reader import Reader
 from quantkit.files.text.tokens import CodeError
+from quantkit.files.writer import WriteOptions
 
-REALS = Plain("float32")
-_QUANTIZE_OR_CAST = "To quantize, give --scale and --zero-point, or --like MODEL; to truncate, give --cast."
-
-
-def is_plain_integer(encoding: Encoding) -> bool:
-    """Whether this is an integer type with no parameters."""
-    return isinstance(encoding, Plain) and encoding.dtype.kind in "iu"
+_QUANTIZE_OR_CAST = Message(
+    *("To quantize, give ", Hint("to", flag="--scale and --zero-point"), ", or ", Hint("like", "MODEL")),
+    *("; to truncate, give ", Hint("cast", True), "."),
+)
 
 
 @dataclass
@@ -38,14 +46,27 @@ class Conversion:
     reader: Reader
     source: Encoding
     target: Encoding
-    runtime: str
+    #: What the caller said of the tensor, for its runtime.
+    tensor: Any
     rounding: str = "double"
     permutation: tuple[int, ...] | None = None
     cast: bool = False
+    #: Give the bits of the source's elements, as a `target` of the same width.
+    keeps_bits: bool = False
+    #: Called with each block as it is stored, and with what it became.
+    observer: Callable[[np.ndarray, np.ndarray], None] | None = None
     #: How many values have been converted, and how many of them were out of range or NaN.
     count: int = field(default=0, init=False)
     saturated: int = field(default=0, init=False)
     nan: int = field(default=0, init=False)
+    #: How many 32-bit integers with no parameters lost digits in float32.
+    rounded: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tensor, str):
+            self.tensor = TensorDescription(named_runtime=self.tensor)
+        self.arithmetic = Arithmetic(self.reader, self.tensor)
+        self._looks_packed = False
 
     @property
     def shape(self) -> Shape | None:
@@ -55,8 +76,8 @@ class Conversion:
             return shape
         if len(shape) != len(self.permutation):
             raise self._error(
-                f"--layout names {len(self.permutation)} axes, but the shape is {shape}; "
-                "give --shape, or one letter an axis"
+                *(Hint("layout"), f" names {len(self.permutation)} axes, but the shape is {shape}; give "),
+                *(Hint("shape"), ", or one letter an axis"),
             )
         return tuple(shape[axis] for axis in self.permutation)
 
@@ -86,8 +107,12 @@ class Conversion:
                 target = Affine(target.dtype, target.scale, target.zero_point, axes[1])
             chunks = _whole_slices(chunks, self.reader.shape, min(axis for axis in axes if axis is not None))
         for chunk in chunks:
-            yield self._converted(chunk, target)
+            result = chunk.view(target.dtype) if self.keeps_bits else self._converted(chunk, target)
+            if self.observer is not None:
+                self.observer(chunk, result)
+            yield result
             self.count += chunk.size
+        self.arithmetic.report()
 
     def _chunks(self) -> Iterator[np.ndarray]:
         reader, dtype = self.reader, self.target.dtype
@@ -100,7 +125,7 @@ class Conversion:
         try:
             yield from reader.chunks(dtype)
         except CodeError as error:
-            raise CodeError(f"{error}\n{_QUANTIZE_OR_CAST}") from None
+            raise CodeError(error, "\n", _QUANTIZE_OR_CAST) from None
 
     def _channel_axis(self, encoding: Encoding, shape: Shape) -> int | None:
         if not isinstance(encoding, Affine) or encoding.axis is None:
@@ -108,27 +133,29 @@ class Conversion:
         try:
             encoding.parameters(shape)
         except QuantkitError as error:
-            raise self._error(f"{error}; check --axis and --shape") from None
+            raise self._error(error, "; check ", Hint("axis"), " and ", Hint("shape")) from None
         return resolve_axis(encoding.axis, len(shape))
 
     def _converted(self, chunk: np.ndarray, target: Encoding) -> np.ndarray:
-        source, runtime = self.source, self.runtime
+        source, runtime = self.source, self.tensor.runtime
         if source == target:
             self._count_nan(chunk)
             return chunk
         # Plain integers stay as they are, since float32 would cost them digits.
         values = (
-            chunk
-            if source == REALS or is_plain_integer(source)
-            else dequantize(chunk, source, runtime=runtime)
+            chunk if source == REALS or is_plain_integer(source) else self.arithmetic.decode(chunk, source)
         )
         if target == REALS:
             self._count_nan(values)
-            return values.astype(np.float32, copy=False)
+            reals = values.astype(np.float32, copy=False)
+            if values.dtype.kind in "iu" and values.itemsize == 4:
+                self.rounded += int(np.count_nonzero(reals != values))
+            return reals
         if isinstance(source, Plain) or isinstance(target, Plain):
-            result = quantize(values, target, runtime=runtime)
+            compute = partial(quantize, values, target)
         else:
-            result = requantize(chunk, source, target, runtime=runtime, rounding=self.rounding)
+            compute = partial(requantize, chunk, source, target, rounding=self.rounding)
+        result = self.arithmetic.encode(lambda runtime: compute(runtime=runtime), target)
 
         if is_plain_integer(target) and not self.cast:
             self._refuse_changes(values, result)
@@ -138,6 +165,8 @@ class Conversion:
             losses = count_losses(values, target, runtime=runtime)
             self.saturated += losses.saturated
             self.nan += losses.nan
+            if losses.saturated and not self._looks_packed:
+                self._looks_packed = isinstance(source, Plain) and look_packed(values)
         return result
 
     def _count_nan(self, values: np.ndarray) -> None:
@@ -152,11 +181,62 @@ class Conversion:
             low, high = code_range(result.dtype)
             raise self._error(
                 f"{values.flat[index]!s} (at index {self.count + index}) does not fit {result.dtype}: "
-                f"its values are whole, from {low} to {high}\n{_QUANTIZE_OR_CAST}"
+                f"its values are whole, from {low} to {high}",
+                *(("; ", PACKED_PIXELS) if look_packed(values) else ()),
+                *("\n", _QUANTIZE_OR_CAST),
             )
 
-    def _error(self, cause: str) -> InvalidValueError:
-        return InvalidValueError(f"{self.reader.name}: {cause}")
+    def _error(self, *cause: object) -> InvalidValueError:
+        return InvalidValueError(f"{self.reader.name}: ", *cause)
+
+    def warn_of_losses(self) -> None:
+        """Once all has been converted, count the values that saturated or were NaN."""
+        parts: list[object] = []
+        if self.saturated:
+            is_much = self.saturated * 10 > self.count
+            parts += "; ", f"{self.saturated} of {self.count} values saturated"
+            parts.append(
+                explain_saturation(self.reader, self.target, self.tensor.parameters, is_much=is_much)
+            )
+            parts += ("; ", PACKED_PIXELS) if self._looks_packed else ()
+        if self.nan:
+            parts += "; ", f"{self.nan} of {self.count} values {'was' if self.nan == 1 else 'were'} NaN"
+        if self.rounded:
+            parts += "; ", f"float32 rounded {self.rounded} of {self.count} integers"
+        if parts:
+            warn(f"{self.reader.name}: ", *parts[1:])
+
+
+#: Passes a conversion's blocks on, as a progress bar does.
+Watcher = Callable[[Conversion], Generator[np.ndarray, None, None]]
+
+
+def unwatched(conversion: Conversion) -> Generator[np.ndarray, None, None]:
+    yield from conversion
+
+
+def write_conversion(conversion: Conversion, output: WriteOptions, watch: Watcher = unwatched) -> None:
+    """Write a conversion's result as it comes."""
+    with closing(watch(conversion)) as blocks:
+        # A pipe cannot take back what it was sent, so a small file is checked to its end first.
+        first = list(islice(blocks, 2))
+        with create_for(output, conversion.target, conversion.shape) as writer:
+            for block in chain(first, blocks):
+                writer.write(block)
+            writer.shape = conversion.shape
+
+
+def real_batches(reals: Conversion, blocks: Iterable[np.ndarray], *, whole: bool) -> Iterator[np.ndarray]:
+    """A file's real values, for calibration: its `blocks` flat, or with `whole` one array in its shape."""
+    flat = (block.ravel() for block in blocks)
+    if not whole:
+        yield from flat
+    elif parts := list(flat):
+        if reals.reader.shape == (reals.count,):
+            raise InvalidValueError(
+                f"{reals.reader.name} is a flat list of values, so ", Hint("axis"), " needs ", Hint("shape")
+            )
+        yield np.concatenate(parts).reshape(reals.shape)
 
 
 def _is_per_channel(encoding: Encoding) -> bool:

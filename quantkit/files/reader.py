@@ -11,14 +11,17 @@ import numpy as np
 
 from quantkit.arrays import FLOAT32, MAX_RANK, as_codes, as_reals
 from quantkit.element_types import ELEMENT_TYPES, element_type
-from quantkit.errors import Hint, InvalidValueError, QuantkitError, QuantkitWarning
+from quantkit.errors import Hint, InvalidValueError, Message, QuantkitError, QuantkitWarning
 from quantkit.files.names import Shape, shape_from_name
 from quantkit.files.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
+from quantkit.files.shapes import contradiction
 from quantkit.files.source import Source
 from quantkit.files.text.tokens import CodeError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+    from quantkit.encodings import Encoding
 
 CHUNK_ELEMENTS = 1 << 20
 INT64 = np.dtype(np.int64)
@@ -39,6 +42,7 @@ class Reader:
         holds_codes: True for `.qtensor` and declared integer types, False for declared float types and
             images, and None where only the caller can know.
         needs_type: Whether the file cannot be read without being told the type.
+        encoding: The parameters that a model keeps beside its weights; None for every other file.
         shape: The shape that was asked for or that the file declares, or None. After the last chunk
             it is never None: it falls back on a dump's name, and then on `(count,)`.
     """
@@ -46,12 +50,21 @@ class Reader:
     dtype: np.dtype[Any] | None = None
     holds_codes: bool | None = None
     needs_type = False
+    encoding: Encoding | None = None
+    #: Whether the numbers are the bits of whatever type is given, though they can be read without one.
+    holds_bits = False
+    #: Whether this is an image whose values are still its pixels, from 0 to 255.
+    holds_pixels = False
+    #: Whether the format defines float16 as IEEE's. If not, the bits mean what the runtime makes of them.
+    is_ieee = False
     #: Which of the options that only some formats use this one does: "member", "match", "mean"...
     takes: tuple[str, ...] = ()
 
     def __init__(self, source: Source, format: str, options: ReadOptions) -> None:
         self.name, self.format, self.shape = source.name, format, options.shape
         self._source, self._options = source, options
+        self._own_shape: Shape | None = None
+        self._expected = None if self.shape is None else (self.shape, False, False)
         self._refuse_unused(options)
         self._open()
 
@@ -81,17 +94,27 @@ class Reader:
         """Take note of the file's own type and shape."""
         if dtype is not None:
             self.dtype, self.holds_codes = dtype, dtype.kind in "biu"
-        if shape is None or self.shape is None:
-            self.shape = self.shape if shape is None else shape
+        if shape is not None:
+            self._own_shape = shape
+            self._check_count(math.prod(shape))
+            self.shape = shape if self.shape is None else self.shape
+
+    def expect_shape(self, shape: Shape | None, *, is_models: bool, refuse: bool = False) -> None:
+        """Name a shape that the file's own must not contradict. If it does, reading warns or refuses."""
+        if shape is not None:
+            self._expected = shape, is_models, refuse
+
+    def _check_shape(self) -> None:
+        """Check once, as soon as the file has given its own shape."""
+        own = self._own_shape or shape_from_name(self._source.path)
+        if own is None or self._expected is None:
             return
-        self._check_count(math.prod(shape))
-        own, asked = ([size for size in sizes if size != 1] for sizes in (shape, self.shape))
-        if own != asked and sorted(own) == sorted(asked):
-            self._note(
-                f"its shape {shape} is read as {self.shape} with no element moved; ",
-                Hint("layout"),
-                " transposes",
-            )
+        (wanted, is_models, refuse), self._expected = self._expected, None
+        fault = contradiction(own, wanted, is_models=is_models, is_from_name=not self._own_shape)
+        if fault is not None and refuse:
+            raise self._source.error(fault)
+        if fault is not None:
+            self._note(fault)
 
     def _note(self, *parts: object) -> None:
         warnings.warn(QuantkitWarning(f"{self.name}: ", *parts), stacklevel=2)
@@ -137,7 +160,10 @@ class Reader:
     def _chosen_type(self, dtype: DTypeLike | None) -> np.dtype[Any]:
         if dtype is None and self.needs_type:
             raise self._source.error(
-                f'a {self.format} file does not say its element type; give it, such as dtype="uint8"'
+                Message(
+                    f"a {self.format} file does not say its element type; give it, such as ",
+                    Hint("dtype", "uint8"),
+                )
             )
         return self._default_type() if dtype is None or dtype is self.dtype else file_type(dtype)
 
@@ -147,10 +173,12 @@ class Reader:
     def _counted(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         count, limit = 0, self._most_elements()
         for chunk in self._chunks(dtype):
+            self._check_shape()
             count += chunk.size
             if chunk.size and count <= limit:
                 yield self._converted(chunk, dtype, count - chunk.size)
         self._check_count(count)
+        self._check_shape()
         if self.shape is None:
             named = shape_from_name(self._source.path)
             self.shape = named if named and len(named) <= MAX_RANK and math.prod(named) == count else (count,)

@@ -25,11 +25,15 @@ FLOAT_FORMATS = ("exact", "fixed")
 
 
 class WriteOptions(NamedTuple):
+    """The arguments of `save`, as one value. A writer is given them with the format filled in."""
+
     path: FilePath
-    format: str
-    float_format: str
-    encoding: Encoding | None
-    name: str | None
+    format: str | None = None
+    float_format: str = "exact"
+    encoding: Encoding | None = None
+    name: str | None = None
+    #: Whether text spells integers as it spells real values, but with none of their digits rounded away.
+    integers_as_reals: bool = False
 
 
 class Writer:

@@ -2,47 +2,50 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from quantkit import files
 from quantkit.convert import count_losses
-from quantkit.errors import InvalidValueError, QuantkitWarning
-from quantkit.files.formats.image import ImageReader
-from quantkit.models.values import decode, encode, fitted, is_wide, stored_type
+from quantkit.errors import InvalidValueError, warn
+from quantkit.files.contents import Basis, Mode, find_contents
+from quantkit.files.description import TensorDescription
+from quantkit.files.losses import PACKED_PIXELS, look_packed
+from quantkit.files.opening import open_with
+from quantkit.models.values import decode, encode, is_wide, stored_type
 
 if TYPE_CHECKING:
     from quantkit.files.names import FilePath
+    from quantkit.files.options import ReadOptions
     from quantkit.models import TensorInfo
 
 #: The formats that never hold real values.
 ELEMENT_FORMATS = ("raw", "qtensor", "hex", "c")
 
 
+def load_elements(info: TensorInfo, path: FilePath, runtime: str, options: ReadOptions) -> np.ndarray:
+    """A file as the object's elements."""
+    with open_with(path, options._replace(shape=info.shape)) as reader:
+        return read_elements(info, reader, runtime)
+
+
 def shape_to_ask(info: TensorInfo, format: str) -> tuple[int, ...] | None:
-    """The shape to open a file with. An .npy keeps its own, so that axes in another order are noticed."""
-    return None if format == "npy" else info.shape
+    """The shape to open a file with."""
+    return info.shape
 
 
 def read_elements(info: TensorInfo, reader: files.Reader, runtime: str) -> np.ndarray:
-    """The whole file as the object's elements."""
-    if reader.shape is not None:
-        try:
-            fitted(info, np.broadcast_to(0, reader.shape))
-        except InvalidValueError as error:
-            raise InvalidValueError(f"{reader.name}: {error}") from None
+    """The whole file, which was opened in the object's shape, as its elements."""
     dtype = stored_type(info)
     is_quantized, is_integer = info.quantization != "none", dtype.kind in "iu"
-    if reader.needs_type:
+    tensor = TensorDescription().with_model_tensor(info)._replace(dtype=dtype.name)
+    contents = find_contents(reader, tensor, Mode.INPUT)
+    if contents.basis is Basis.BITS:
         return reader.read("int64" if dtype == np.uint64 else dtype).view(dtype)
-    if isinstance(reader, ImageReader):
-        if reader.pixels_are_codes(dtype.name, is_quantized=is_quantized):
-            return np.rint(reader.read()).astype(dtype)
-    elif reader.dtype is not None and reader.dtype == dtype:
+    if contents.basis is Basis.DECLARED_TYPE and reader.dtype is not None and reader.dtype == dtype:
         return reader.read()
-    elif reader.holds_codes and is_quantized:
+    if contents.holds_codes and is_quantized:
         return reader.read(dtype)
 
     all_integers = is_integer and reader.written_as_integers()
@@ -50,19 +53,16 @@ def read_elements(info: TensorInfo, reader: files.Reader, runtime: str) -> np.nd
     try:
         elements = encode(info, values, runtime)
     except InvalidValueError as error:
-        raise InvalidValueError(f"{reader.name}: {error}, from a .bin or .qtensor file") from None
+        raise InvalidValueError(f"{reader.name}: ", error, ", from a .bin or .qtensor file") from None
     if all_integers and is_quantized and not np.array_equal(values, elements):
-        _warn(reader, "its integers are taken as real values; if they are codes, name the file .qtensor")
+        advice = PACKED_PIXELS if look_packed(values) else "if they are codes, name the file .qtensor"
+        warn(f"{reader.name}: its integers are taken as real values; ", advice)
     if not is_wide(info):
         losses = count_losses(values, info.encoding, runtime=runtime)
         for count, fate in zip(losses, ("saturated", "were NaN"), strict=True):
             if count:
-                _warn(reader, f"{count} of {values.size} values {fate}")
+                warn(f"{reader.name}: {count} of {values.size} values {fate}")
     return elements
-
-
-def _warn(reader: files.Reader, message: str) -> None:
-    warnings.warn(f"{reader.name}: {message}", QuantkitWarning, stacklevel=4)
 
 
 def write_elements(

@@ -238,8 +238,8 @@ class TestImages:
         [
             ({"shape": (2, 5, 6, 3)}, "one image"),
             ({"shape": (10**6, 10**6)}, "too large"),
-            ({"mean": [1, 2]}, "^mean must"),
-            ({"std": 0}, "^std must"),
+            ({"mean": [1, 2]}, "^mean= must"),
+            ({"std": 0}, "^std= must"),
         ],
     )
     def test_bad_options(self, save, options, message):

@@ -118,6 +118,6 @@ def test_an_npy_may_lack_axes_of_length_one_but_not_be_transposed(context, tmp_p
     np.save(path := tmp_path / "in.npy", codes)
     npu.load(tensor, path)
     np.save(path, codes.T)
-    with pytest.raises(ValueError, match=r"in\.npy: the values have shape \(3, 2\).*transpose"):
+    with pytest.raises(ValueError, match=r"in\.npy: its shape \(3, 2\).*transpose"):
         npu.load(tensor, path)
     assert tensor.read().tolist() == [[[0, 1, 2], [3, 4, 5]]]

@@ -2,25 +2,16 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 import typer
 
-from quantkit.cli._console import note, print_json, print_table, say
-from quantkit.cli._files import (
-    FloatFormat,
-    InputOptions,
-    OutputOptions,
-    float_style,
-    refuse_overwriting,
-    stored_encoding,
-    warn_of_blurred_codes,
-)
+from quantkit.cli._console import print_json, print_table, say
+from quantkit.cli._files import FloatFormat, InputOptions, OutputOptions, float_style, with_progress
 from quantkit.cli._options import Dtype, EncodingOptions, Json, Labels, Top, option, refuse_unused
-from quantkit.cli._top import print_top, ranked, read_labels
-from quantkit.convert import dequantize
-from quantkit.encodings import Encoding, Plain
+from quantkit.cli._top import print_ranked
 from quantkit.errors import InvalidValueError
-from quantkit.files.conversion import REALS, Conversion, is_plain_integer
+from quantkit.files.destination import refuse_overwriting
+from quantkit.files.dump import Dump
+from quantkit.files.labels import read_labels
 
 if TYPE_CHECKING:
     from quantkit.comparison.summary import TensorSummary
@@ -68,49 +59,26 @@ def command(
     names = None if labels is None else read_labels(labels)
 
     with reading.open_tensor(file, tensor) as reader:
-        stored = stored_encoding(reader, tensor)
-        shown = _codes_of(stored, reader.name, ranking=top is not None) if raw else REALS
-        if is_plain_integer(stored) and not raw and tensor.model_tensor is None:
-            note(f"{reader.name}: with no --scale or --like, the values printed are the codes")
-        style = float_style(float_format, "fixed", writing.format_for(shown), shown)
-        if style == "fixed" and not raw and (writing.output or not reports) and stored.dtype.kind in "iu":
-            warn_of_blurred_codes(reader.name, np.min(stored.as_affine().scale))
-        if not reports and shown in (REALS, stored):
-            writing.stream(Conversion(reader, stored, shown, tensor.runtime), style)
+        dump = Dump(reader, tensor, raw=raw)
+        style = float_style(float_format, "fixed", writing.format_for(dump.shown), dump.shown)
+        if not reports:
+            dump.write(writing.options(style), writing.watch)
             return
-        codes = reader.read(stored.dtype)
+        from quantkit.comparison.survey import survey
 
-    values = codes.view(shown.dtype) if raw else dequantize(codes, stored, runtime=tensor.runtime)
-    if writing.output or not reports:
-        writing.save(values, shown, style)
-    report: dict[str, object] = {"shape": codes.shape, "dtype": codes.dtype.name}
-    if stats:
-        from quantkit.comparison.summary import summarize
+        output = writing.options(style) if writing.output else None
+        found = survey(dump, top=top, stats=stats, labels=names, output=output, watch=with_progress)
 
-        summary = summarize(codes, stored, runtime=tensor.runtime)
-        report |= _as_json(summary)
-        if not json:
-            _print_summary(summary, codes)
-    if top is not None:
-        if json:
-            report["top"] = ranked(values, top, names)
-        else:
-            print_top(values, top, names)
     if json:
-        print_json(report)
-
-
-def _codes_of(stored: Encoding, name: str, *, ranking: bool) -> Encoding:
-    if stored.dtype.kind in "iu":
-        return stored
-    if stored == REALS:
-        raise InvalidValueError(
-            f"{name} is taken to hold real values, so --raw has no codes to print; "
-            "if it holds codes, give their type with --dtype"
+        report = {"shape": found.shape, "dtype": found.dtype} | (
+            _as_json(found.summary) if found.summary else {}
         )
-    if ranking:
-        raise InvalidValueError(f"the bits of {stored.dtype} do not rank as its values do; leave out --raw")
-    return Plain("uint16")
+        print_json(report | ({} if top is None else {"top": found.top}))
+        return
+    if found.summary:
+        _print_summary(found.summary, found.dtype, found.shape)
+    if top is not None:
+        print_ranked(found.top, top)
 
 
 def _as_json(summary: "TensorSummary") -> dict[str, object]:
@@ -123,14 +91,18 @@ def _as_json(summary: "TensorSummary") -> dict[str, object]:
     }
 
 
-def _print_summary(summary: "TensorSummary", codes: np.ndarray) -> None:
+def _print_summary(summary: "TensorSummary", dtype: str, shape: tuple[int, ...]) -> None:
     def share(count: int) -> str:
         return f"{count} ({count / max(summary.size, 1):.2%})"
 
-    rows = [("values", f"{summary.size} {codes.dtype}, shape {codes.shape}")]
+    def digits(value: float, least: int) -> str:
+        """Whole numbers are 32-bit codes as often as not, and keep every digit."""
+        return f"{value:.0f}" if value.is_integer() and 0 < abs(value) <= 2**32 else f"{value:.{least}g}"
+
+    rows = [("values", f"{summary.size} {dtype}, shape {shape}")]
     if summary.histogram:
         rows += [
-            ("range", f"{summary.minimum:.7g} to {summary.maximum:.7g}"),
+            ("range", f"{digits(summary.minimum, 7)} to {digits(summary.maximum, 7)}"),
             ("mean", f"{summary.mean:.7g}"),
             ("std", f"{summary.standard_deviation:.7g}"),
         ]
@@ -143,7 +115,7 @@ def _print_summary(summary: "TensorSummary", codes: np.ndarray) -> None:
     if summary.histogram:
         tallest = max(size for *_, size in summary.histogram)
         bars = [
-            (f"{low:.6g}", f"{high:.6g}", size, "#" * -(-size * _BAR_WIDTH // tallest))
+            (digits(low, 6), digits(high, 6), size, "#" * -(-size * _BAR_WIDTH // tallest))
             for low, high, size in summary.histogram
         ]
         say()

@@ -11,13 +11,12 @@ from quantkit.cli._files import (
     InputOptions,
     OutputOptions,
     float_style,
-    refuse_overwriting,
-    stored_encoding,
 )
 from quantkit.cli._options import Dtype, EncodingOptions, option, parse_numbers, refuse_unused
 from quantkit.convert import dequantize, quantize
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.files.conversion import REALS, is_plain_integer
+from quantkit.files.contents import REALS, is_plain_integer, stored_encoding
+from quantkit.files.destination import refuse_overwriting
 from quantkit.ops.yolo_layer import ACTIVATIONS, yolo
 
 EXAMPLES = (

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from quantkit.arrays import FLOAT32, as_reals
-from quantkit.errors import InvalidValueError, QuantkitWarning, import_extra
+from quantkit.errors import Hint, InvalidValueError, QuantkitWarning, import_extra
 from quantkit.files.names import Shape
 from quantkit.files.options import IMAGE_OPTIONS
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
@@ -49,12 +49,14 @@ def geometry(shape: Shape) -> _Geometry:
 def _per_channel(what: str, given: ArrayLike | None, default: float, channels: int) -> np.ndarray:
     values = as_reals(default if given is None else given).ravel()
     if values.size not in (1, channels) or not np.isfinite(values).all():
-        raise InvalidValueError(f"--{what} must be one finite number, or one for each of {channels} channels")
+        raise InvalidValueError(
+            Hint(what), f" must be one finite number, or one for each of {channels} channels"
+        )
     return values
 
 
 class ImageReader(Reader):
-    """`value_range` is what pixels of 0 and 255 become. `is_scaled` says that a mean or std was given."""
+    """`value_range` is what pixels of 0 and 255 become."""
 
     takes = IMAGE_OPTIONS
 
@@ -67,7 +69,7 @@ class ImageReader(Reader):
         mean = _per_channel("mean", self._options.mean, 0, channels)
         std = _per_channel("std", self._options.std, 1, channels)
         if not std.all():
-            raise InvalidValueError("--std must not be 0")
+            raise InvalidValueError(Hint("std"), " must not be 0")
         if ((mean >= 0) & (mean <= 1) & (std > 0) & (std < 1)).all():
             means, stds = (",".join(f"{255 * value:.6g}" for value in each) for each in (mean, std))
             warnings.warn(  # with no file's name, so that it is shown once
@@ -76,19 +78,12 @@ class ImageReader(Reader):
                 QuantkitWarning,
                 stacklevel=1,
             )
-        self.is_scaled = self._options.mean is not None or self._options.std is not None
+        self.holds_pixels = self._options.mean is None and self._options.std is None
         ends = (np.array([[0], [255]]) - mean) / std
         self.value_range = float(ends.min()), float(ends.max())
         values = (pixels.astype(FLOAT32) - mean) / std
         self._values = (values.transpose(2, 0, 1) if wanted and wanted.channels_first else values).ravel()
         self._declare(FLOAT32, None if wanted else pixels.shape)
-
-    def pixels_are_codes(self, dtype: str, *, is_quantized: bool) -> bool:
-        """Whether a model's tensor of this kind takes the pixels as they are. If so, a warning says it."""
-        are_codes = is_quantized and dtype == "uint8" and not self.is_scaled
-        if are_codes:
-            self._note("with no mean or std, its pixels are taken as the tensor's codes")
-        return are_codes
 
     def _pixels(self, wanted: _Geometry | None) -> np.ndarray:
         """Rows, columns and channels."""

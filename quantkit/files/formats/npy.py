@@ -17,6 +17,8 @@ from quantkit.files.source import NPY_MAGIC
 
 
 class NpyReader(Reader):
+    is_ieee = True
+
     def _open(self) -> None:
         source = self._source
         if not source.head.startswith(NPY_MAGIC):
@@ -27,8 +29,8 @@ class NpyReader(Reader):
         try:
             major, _ = npy.read_magic(head)
             read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-            self._own_shape, self._is_fortran, stored = read_header(head)
-            checked_shape(self._own_shape)
+            self._header_shape, self._is_fortran, stored = read_header(head)
+            checked_shape(self._header_shape)
         except (ValueError, TypeError, SyntaxError, TokenError):
             raise source.error("the .npy header is damaged; save the array again") from None
         if stored == np.dtype("V2"):  # all that NumPy records of bfloat16
@@ -43,12 +45,12 @@ class NpyReader(Reader):
         source.read(head.tell())
         if source.size is not None:
             self._check_size(source.size - head.tell())
-        self._declare(native, self._own_shape)
+        self._declare(native, self._header_shape)
 
     def _check_size(self, size: int) -> None:
-        if size != (needed := math.prod(self._own_shape) * self._stored.itemsize):
+        if size != (needed := math.prod(self._header_shape) * self._stored.itemsize):
             raise self._source.error(
-                f"it has {size} bytes of data, but its header's {self._own_shape} of {self._stored.name} "
+                f"it has {size} bytes of data, but its header's {self._header_shape} of {self._stored.name} "
                 f"needs {needed}; it {'is cut short' if size < needed else 'holds more than one array'}"
             )
 
@@ -58,7 +60,7 @@ class NpyReader(Reader):
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         chunks = self._stored_chunks()
         if self._is_fortran:  # the one case that needs the whole array in memory
-            whole = np.concatenate(list(chunks)).reshape(self._own_shape, order="F").ravel()
+            whole = np.concatenate(list(chunks)).reshape(self._header_shape, order="F").ravel()
             chunks = (whole[start : start + CHUNK_ELEMENTS] for start in range(0, whole.size, CHUNK_ELEMENTS))
         for chunk in chunks:
             yield chunk.astype(self._default_type(), copy=False)

@@ -1,6 +1,5 @@
 """Numbers as text, one a line."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,5 +37,12 @@ class TextWriter(Writer):
 
     def _write(self, chunk: np.ndarray) -> None:
         pieces = [chunk[start : start + _PIECE] for start in range(0, chunk.size, _PIECE)]
-        work = partial(print_numbers, float_format=self._options.float_format)
-        pipeline(pieces, work, self._stream.write, len(pieces))
+        pipeline(pieces, self._lines, self._stream.write, len(pieces))
+
+    def _lines(self, values: np.ndarray) -> bytes | memoryview:
+        style = self._options.float_format
+        if not self._options.integers_as_reals:
+            return print_numbers(values, style)
+        if ((reals := values.astype(FLOAT32)) == values).all():
+            return print_numbers(reals, style)
+        return bytes(print_numbers(values)).replace(b"\n", b".000000\n" if style == "fixed" else b".0\n")

@@ -1,0 +1,72 @@
+"""A file's tensor as people look at it: its real values, or its codes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from quantkit.encodings import Encoding, Plain
+from quantkit.errors import Hint, InvalidValueError, note, warn
+from quantkit.files.contents import REALS, is_plain_integer, stored_encoding
+from quantkit.files.conversion import Conversion, Watcher, unwatched, write_conversion
+from quantkit.files.description import TensorDescription
+from quantkit.files.destination import checked_format, warn_of_blurred_codes
+from quantkit.files.reader import Reader
+from quantkit.files.writer import WriteOptions
+
+_RAW = Hint("raw", True)
+
+
+class Dump:
+    """One pass over an open file, in bounded memory. Call either `write` or `scan`.
+
+    Attributes:
+        stored: The encoding that the file is taken to be in.
+        shown: That of the result: float32, or with `raw` the codes, or the bits of a 16-bit float type.
+    """
+
+    def __init__(self, reader: Reader, tensor: TensorDescription, *, raw: bool = False) -> None:
+        self.stored = stored = stored_encoding(reader, tensor)
+        self.shown: Encoding = REALS if not raw else stored if stored.dtype.kind in "iu" else Plain("uint16")
+        if raw and stored == REALS:
+            raise InvalidValueError(
+                *(f"{reader.name} is taken to hold real values, so ", _RAW, " has no codes to print; "),
+                *("if it holds codes, give their type with ", Hint("dtype")),
+            )
+        if is_plain_integer(stored) and not raw and tensor.model_tensor is None:
+            note(
+                f"{reader.name}: with no ",
+                Hint("scale"),
+                " or ",
+                Hint("like"),
+                ", the values printed are the codes",
+            )
+        self.raw = raw
+        self.conversion = Conversion(reader, stored, self.shown, tensor, keeps_bits=raw)
+
+    def observe(self, observer: Callable[[np.ndarray, np.ndarray], None]) -> None:
+        """Have each block passed to `observer`, as it is stored and as it is shown, with every digit."""
+        if is_plain_integer(self.stored) and not self.raw:
+            self.conversion.observer = lambda codes, _: observer(codes, codes.astype(np.float64))
+        else:
+            self.conversion.observer = observer
+
+    def scan(self, watch: Watcher = unwatched) -> None:
+        """Read the file for the observer alone."""
+        for _ in watch(self.conversion):
+            pass
+
+    def write(self, output: WriteOptions, watch: Watcher = unwatched) -> None:
+        """Write the result."""
+        conversion, stored, name = self.conversion, self.stored, self.conversion.reader.name
+        if checked_format(output, self.shown) == "text" and not self.raw and stored.dtype.kind in "iu":
+            if is_plain_integer(stored):
+                conversion.target, output = stored, output._replace(integers_as_reals=True)
+            elif output.float_format == "fixed":
+                warn_of_blurred_codes(name, np.min(stored.as_affine().scale))
+        write_conversion(conversion, output, watch)
+        if conversion.rounded:
+            warn(
+                f"{name}: float32 rounded {conversion.rounded} of its integers; ", _RAW, " keeps every digit"
+            )
