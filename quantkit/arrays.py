@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,11 +18,38 @@ if TYPE_CHECKING:
 FLOAT32 = np.dtype(np.float32)
 MAX_RANK = 64  # NumPy's limit, and so that of files, options and models
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_SUBNORMAL = 5e-324
+
+
+def keeps_subnormals(function: _Function) -> _Function:
+    """Decorates NumPy code whose result must not change when the thread flushes subnormals to zero.
+
+    torch.set_flush_denormal turns that on, and so can loading a library that was built with -ffast-math.
+    Kernels need no such help: their entry point sets the mode.
+    """
+
+    @wraps(function)
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        if _SUBNORMAL * 2 or sys.platform != "linux":
+            return function(*arguments, **options)
+        import ctypes
+
+        libm, saved = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+        libm.fegetenv(saved)
+        try:
+            libm.fesetenv(ctypes.c_void_p(-1))  # FE_DFL_ENV
+            return function(*arguments, **options)
+        finally:
+            libm.fesetenv(saved)
+
+    return cast(_Function, guarded)
+
 
 def as_numbers(values: ArrayLike) -> np.ndarray:
     """An array of real numbers of any type, without copying."""
     try:
-        array = np.asarray(values)
+        array = _from_torch(values) if type(values).__module__.startswith("torch") else np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidTypeError(f"cannot use this {type(values).__name__} as an array: {error}") from None
     if array is not values and isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
@@ -29,10 +59,26 @@ def as_numbers(values: ArrayLike) -> np.ndarray:
     return array
 
 
+def _from_torch(tensor: Any) -> np.ndarray:
+    """torch will not hand NumPy a type that only ml_dtypes has, so those cross as integers."""
+    torch = sys.modules["torch"]
+    if not isinstance(tensor, torch.Tensor):
+        return np.asarray(tensor)
+    tensor, kind = tensor.detach(), FLOAT_TYPES.get(str(tensor.dtype).removeprefix("torch."))
+    if kind is None or kind.is_in_numpy:
+        return np.asarray(tensor)
+    return np.asarray(tensor.view(getattr(torch, f"int{kind.bits}"))).view(kind.dtype)
+
+
 def as_reals(x: ArrayLike) -> np.ndarray:
     """A C-contiguous float32 array. Wider values are rounded, as they are on their way to any runtime."""
     if type(x) is np.ndarray and x.dtype is FLOAT32 and x.flags.c_contiguous:
         return x
+    return _rounded_to_float32(x)
+
+
+@keeps_subnormals
+def _rounded_to_float32(x: ArrayLike) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray(as_numbers(x), FLOAT32, order="C")
 

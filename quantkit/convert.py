@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import numpy as np
 
-from quantkit.arrays import FLOAT32, as_codes, as_numbers, as_reals
+from quantkit.arrays import FLOAT32, as_codes, as_numbers, as_reals, keeps_subnormals
 from quantkit.element_types import FLOAT_TYPES, INTEGER_TYPES, code_range
 from quantkit.encodings import Encoding, Plain, check_encoding
 from quantkit.errors import QuantkitError
@@ -152,7 +152,7 @@ def encoder_parameters(
     """The rule, scales and zero points with which a runtime makes integer codes."""
     dtype = encoding.dtype.name
     scales, zero_points = encoding.as_affine().parameters(shape)
-    rule = CAST if isinstance(encoding, Plain) else runtime.rule_for(dtype)
+    rule = CAST if isinstance(encoding, Plain) else runtime.rule_for(dtype, scales.size if scales.ndim else 0)
     return rule, scales, zero_points & runtime.zero_point_mask(dtype)
 
 
@@ -166,6 +166,7 @@ def _float_loop(direction: str, encoding: Encoding, runtime: Runtime, shape: Sha
     return Loop(kernel, encoding.dtype if direction == "encode" else FLOAT32, [shape])
 
 
+@keeps_subnormals
 def quantizing_loop(encoding: Encoding, runtime: Runtime, shape: Shape) -> Loop:
     """The kernel from float32 to codes, bound to this shape."""
     if encoding.dtype.name in FLOAT_TYPES:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from quantkit.arrays import keeps_subnormals
 from quantkit.element_types import FLOAT_TYPES, INTEGER_TYPES, code_range, element_type
 from quantkit.errors import InvalidTypeError, InvalidValueError
 
@@ -88,6 +89,7 @@ class Affine:
     zero_point: int | tuple[int, ...]
     axis: int | None
 
+    @keeps_subnormals
     def __init__(
         self, dtype: DTypeLike, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
     ) -> None:
@@ -106,6 +108,7 @@ class Affine:
             scale, zero_point = tuple(scales.tolist()), tuple(zero_points.tolist())
             vars(self).update(dtype=dtype, scale=scale, zero_point=zero_point, axis=axis)
 
+    @keeps_subnormals
     def parameters(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The scales (float32) and zero points (int64), shaped to broadcast against `shape`."""
         scales, zero_points = np.array(self.scale, np.float32), np.array(self.zero_point, np.int64)

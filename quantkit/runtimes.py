@@ -9,17 +9,23 @@ from quantkit.errors import check_choice
 
 
 class Scaling(StrEnum):
+    """How a real value `x` is divided by the scale `s`."""
+
     DIVIDE = auto()  # x / s
     RECIPROCAL = auto()  # x * (1 / s)
     FUSED = auto()  # fma(x, 1 / s, z), with one rounding
 
 
 class ZeroPoint(StrEnum):
+    """When the zero point `z` is added."""
+
     BEFORE = auto()  # added in float32, before rounding
     AFTER = auto()  # added to the rounded integer
 
 
 class FloatRounding(StrEnum):
+    """How the scaled value `t` becomes a whole number."""
+
     AWAY = auto()  # to nearest, ties away from zero
     EVEN = auto()  # to nearest, ties to even
     ADD_HALF = auto()  # trunc(t + copysign(0.5, t)) in float32, so 0.49999997 becomes 1
@@ -28,6 +34,8 @@ class FloatRounding(StrEnum):
 
 
 class NanCode(StrEnum):
+    """The code that NaN gets."""
+
     ZERO = auto()
     ZERO_POINT = auto()
     LOWEST = auto()
@@ -35,6 +43,8 @@ class NanCode(StrEnum):
 
 
 class Float16(StrEnum):
+    """How float16 is encoded and decoded."""
+
     IEEE = auto()
     FINITE = auto()  # rounds to nearest; no subnormal, infinity or NaN in either direction
     TRUNCATED = auto()  # encodes by truncation, with no subnormal, infinity or NaN; decodes as IEEE
@@ -55,6 +65,7 @@ class Runtime(NamedTuple):
     rule: Rule
     float16: Float16 = Float16.IEEE
     rule_for_32_bits: Rule | None = None
+    #: Its encoder reads an int8 zero point as if it were a uint8.
     int8_zero_point_is_unsigned: bool = False
     #: Its column of the operator table, a module in `ops/columns`. None if it only converts tensors.
     operators: str | None = None
@@ -62,10 +73,20 @@ class Runtime(NamedTuple):
     rounding: str = "double"
     #: Whether `requantize` uses its QUANTIZE operator between integer types. If not, it goes through float32.
     requantizes_integers: bool = False
+    #: Where tensors with a scale for each channel have a kernel of their own, that kernel's rule.
+    rule_per_axis: Rule | None = None
+    #: The fewest channels that go to that kernel. A .tflite file cannot tell one channel from no axis.
+    fewest_channels: int = 1
+    #: The 8-bit floats in which too large a value becomes infinity or NaN. The others saturate.
+    overflowing_floats: tuple[str, ...] = ()
+    #: Whether it sets every mantissa bit of a NaN in float8_e5m2. ml_dtypes sets only the first.
+    fills_nan: bool = False
 
-    def rule_for(self, dtype: str) -> Rule:
-        """The rule for codes of the named type."""
-        return (self.rule_for_32_bits or self.rule) if element_type(dtype).bits == 32 else self.rule
+    def rule_for(self, dtype: str, channels: int = 0) -> Rule:
+        """The rule for codes of the named type. `channels` is 0 if the encoding has no axis."""
+        if self.rule_for_32_bits and element_type(dtype).bits == 32:
+            return self.rule_for_32_bits
+        return self.rule_per_axis if self.rule_per_axis and channels >= self.fewest_channels else self.rule
 
     def zero_point_mask(self, dtype: str) -> int:
         """The bits of the zero point that the encoder reads."""
@@ -73,6 +94,7 @@ class Runtime(NamedTuple):
 
 
 _VNN = Runtime(Rule(Scaling.DIVIDE, ZeroPoint.BEFORE, FloatRounding.AWAY, NanCode.ZERO), Float16.FINITE)
+_TFLITE_RULE = Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.AWAY, NanCode.ZERO_POINT)
 
 RUNTIMES = MappingProxyType(
     {
@@ -84,7 +106,7 @@ RUNTIMES = MappingProxyType(
         ),
         "vx-delegate": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.BEFORE, FloatRounding.AWAY, NanCode.HIGHEST)),
         "tflite": Runtime(
-            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.AWAY, NanCode.ZERO_POINT),
+            _TFLITE_RULE,
             operators="tflite",
             requantizes_integers=True,
         ),
@@ -92,11 +114,18 @@ RUNTIMES = MappingProxyType(
             Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.ZERO_POINT),
             operators="xnnpack",
             requantizes_integers=True,
+            rule_per_axis=_TFLITE_RULE,  # XNNPACK declines the node, and LiteRT's own kernel runs it
+            fewest_channels=2,
         ),
-        "onnx": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.LOWEST)),
+        "onnx": Runtime(
+            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.LOWEST), fills_nan=True
+        ),
         "torch": Runtime(
             Rule(Scaling.FUSED, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.HIGHEST),
             rule_for_32_bits=Rule(Scaling.RECIPROCAL, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.LOWEST),
+            rule_per_axis=Rule(Scaling.RECIPROCAL, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.ZERO),
+            overflowing_floats=("float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"),
+            fills_nan=True,
         ),
         "acl": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.ADD_HALF, NanCode.ZERO_POINT)),
     }

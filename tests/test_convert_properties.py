@@ -12,6 +12,7 @@ from quantkit import scalar
 from quantkit.element_types import INTEGER_TYPES, code_range
 from tests.golden_cases import assert_same_bits
 from tests.live_runtimes import litert, onnx_runtime
+from tests.tflite_models import one_operator_model
 
 UINT8 = qk.Affine("uint8", 0.0235, 121)
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-45, 3e38, -3e38, 2.0**31, -(2.0**31)], np.float32)
@@ -84,7 +85,8 @@ def test_every_length_and_alignment(dtype):
 def test_any_axis_of_any_shape():
     rng = np.random.default_rng(3)
     shapes = [tuple(rng.choice([1, 2, 3, 7, 16, 33], rng.integers(1, 5))) for _ in range(40)]
-    for shape in [*shapes, (5000, 3), (3, 2731, 3), (2, 1500, 49), (30000, 3), (4, 0, 3)]:
+    short_rows = (5000, 3), (3, 2731, 3), (2, 1500, 49), (30000, 3), (3, 90001, 2), (2, 9001, 31)
+    for shape in [*shapes, *short_rows, (4, 0, 3)]:
         x = rng.normal(0, 1, shape).astype(np.float32)
         for axis in (axis for axis, size in enumerate(shape) if size):
             channels = shape[axis]
@@ -135,6 +137,9 @@ def test_a_torch_tensor():
     torch = pytest.importorskip("torch")
     x = torch.linspace(-3, 3, 100).reshape(10, 10).T
     assert_same_bits(qk.quantize(x, UINT8), one_by_one(x.numpy(), UINT8))
+    weights = torch.nn.Parameter(x.bfloat16())
+    assert_same_bits(qk.quantize(weights, UINT8), one_by_one(x.bfloat16().float().numpy(), UINT8))
+    assert_same_bits(qk.dequantize(weights, qk.Plain("bfloat16")), x.bfloat16().float().numpy())
 
 
 def test_an_output_that_is_strided_or_overlaps_the_input():
@@ -177,3 +182,34 @@ def test_live_runtimes_agree(dtype):
         for runtime, kernels in ("xnnpack", "xnnpack"), ("tflite", "reference"):
             expected = litert("QUANTIZE", ["float32"], encoding, x, kernels=kernels)()
             assert_same_bits(qk.quantize(x, encoding, runtime=runtime), expected)
+
+
+def channels_of_awkward_values(rng, dtype, channels):
+    each = [qk.Affine("int8", 10 ** rng.uniform(-3, 0), rng.integers(100)) for _ in range(channels)]
+    x = np.stack([awkward_values(rng, encoding, spacing=1)[:, 0] for encoding in each])
+    return x, qk.Affine(dtype, [one.scale for one in each], [one.zero_point for one in each], axis=0)
+
+
+@pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor")
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+@pytest.mark.parametrize("channels", [1, 9])
+def test_torch_per_channel(dtype, channels):
+    torch = pytest.importorskip("torch")
+    x, encoding = channels_of_awkward_values(np.random.default_rng(8), dtype, channels)
+    parameters = torch.tensor(encoding.scale, dtype=torch.float64), torch.tensor(encoding.zero_point)
+    expected = torch.quantize_per_channel(torch.from_numpy(x), *parameters, 0, getattr(torch, f"q{dtype}"))
+    assert_same_bits(qk.quantize(x, encoding, runtime="torch"), expected.int_repr().numpy())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("channels", [1, 2, 9])
+def test_litert_per_axis_as_it_runs_by_default(dtype, channels):
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    x, encoding = channels_of_awkward_values(np.random.default_rng(9), dtype, channels)
+    x[~(np.abs(x) < 1e5)] = 0  # there LiteRT depends on the processor
+    model = one_operator_model("QUANTIZE", ["float32"], encoding, shapes=[x.shape])
+    interpreter = litert.Interpreter(model_content=model)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, x)
+    interpreter.invoke()
+    assert_same_bits(qk.quantize(x, encoding, runtime="xnnpack"), interpreter.get_tensor(1))
