@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,25 +40,31 @@ def prepare_graph(graph: Graph, runtime: Runtime, runtime_name: str) -> tuple[Gr
     """The graph with what is known beforehand made constant, and an operation for each node."""
     _refuse_unsupported(graph, runtime, runtime_name)
     _check_order(graph)
-    folded: dict[int, Tensor] = {}
-    operations, faults = [], []
-    for node in graph.nodes:
-        node = replace(node, inputs=tuple(each and folded.get(each.id, each) for each in node.inputs))
-        try:
-            operation = _prepared(node, runtime)
-        except QuantkitError as error:
-            faults.append((f"{node}: ", error))
-            continue
-        folded |= {tensor.id: tensor for tensor in operation.node.outputs if tensor.is_constant}
-        operations.append(operation)
-    if faults:
+    prepared = list(prepare_each(graph, runtime))
+    operations = [result for _, result in prepared if isinstance(result, Operation)]
+    if faults := [(f"{node}: ", result) for node, result in prepared if not isinstance(result, Operation)]:
         listed = [part for fault in faults[:_MOST_FAULTS_LISTED] for part in ("\n  ", *fault)]
         more = len(faults) - _MOST_FAULTS_LISTED
         raise InvalidValueError(
             f"it cannot run under {runtime_name}:", *listed, f"\n  and {more} more" * (more > 0)
         )
-    outputs = tuple(folded.get(tensor.id, tensor) for tensor in graph.outputs)
+    made = {tensor.id: tensor for each in operations for tensor in each.node.outputs}
+    outputs = tuple(made.get(tensor.id, tensor) for tensor in graph.outputs)
     return replace(graph, outputs=outputs, nodes=tuple(each.node for each in operations)), tuple(operations)
+
+
+def prepare_each(graph: Graph, runtime: Runtime) -> Iterator[tuple[Node, Operation | QuantkitError]]:
+    """Each node with its operation, or with the reason why it has none."""
+    made: dict[int, Tensor] = {}  # the outputs so far, some of which have become constants
+    for node in graph.nodes:
+        node = replace(node, inputs=tuple(each and made.get(each.id, each) for each in node.inputs))
+        try:
+            operation = _prepared(node, runtime)
+        except QuantkitError as error:
+            yield node, error
+        else:
+            made |= {tensor.id: tensor for tensor in operation.node.outputs}
+            yield operation.node, operation
 
 
 def _prepared(node: Node, runtime: Runtime) -> Operation:
