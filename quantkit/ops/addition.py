@@ -13,6 +13,7 @@ from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
 from quantkit.graph import Node
 from quantkit.kernels.elementwise.broadcast import broadcast_shape
 from quantkit.ops.binary import OPERAND_TYPES, BinaryPlan, operand_parameters
+from quantkit.ops.checks import require_range
 from quantkit.ops.fused_activation import tflite_range, xnnpack_range
 from quantkit.ops.multipliers import (
     MAX_MULTIPLIER,
@@ -20,7 +21,9 @@ from quantkit.ops.multipliers import (
     quantize_multiplier,
     scaled_in_numpy,
 )
+from quantkit.ops.plan import Plan
 from quantkit.ops.shortcuts import Binary, linear
+from quantkit.ops.unquantized import arithmetic, is_unquantized
 from quantkit.ops.xnnpack_limits import check_types, checked_ratio
 from quantkit.ops.xtensa import XtensaContext, xtensa_dims
 from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
@@ -43,9 +46,9 @@ class AddPlan(BinaryPlan):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("rounding", self.rounding, MULTIPLIER_ROUNDINGS)
-        self._require(0, 31 - 8 * self.dtype.itemsize, "left_shift")
-        self._require(0, MAX_MULTIPLIER, "a_multiplier", "b_multiplier", "out_multiplier")
-        self._require(MIN_SHIFT, 0, "a_shift", "b_shift", "out_shift")
+        require_range(self, 0, 31 - 8 * self.dtype.itemsize, "left_shift")
+        require_range(self, 0, MAX_MULTIPLIER, "a_multiplier", "b_multiplier", "out_multiplier")
+        require_range(self, MIN_SHIFT, 0, "a_shift", "b_shift", "out_shift")
 
     def xtensa_context(self, a_shape: Sequence[int], b_shape: Sequence[int]) -> XtensaContext:
         """The Xtensa Vision DSP's context for inputs of these NumPy shapes: int8, up to rank 4."""
@@ -95,8 +98,8 @@ class XnnpackAddPlan(BinaryPlan):
     def __post_init__(self) -> None:
         element_type(self.dtype, OPERAND_TYPES[:2])
         super().__post_init__()
-        self._require(0, 1 << 21, "a_multiplier", "b_multiplier")
-        self._require(1, 30, "right_shift")
+        require_range(self, 0, 1 << 21, "a_multiplier", "b_multiplier")
+        require_range(self, 1, 30, "right_shift")
 
     def _combine(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         total = a * self.a_multiplier + (-b if self.subtract else b) * self.b_multiplier
@@ -112,7 +115,9 @@ class XnnpackAddPlan(BinaryPlan):
         return self._exact_kernel()
 
 
-def tflite(node: Node, runtime: Runtime) -> AddPlan:
+def tflite(node: Node, runtime: Runtime) -> Plan:
+    if is_unquantized(node):
+        return arithmetic(node, runtime)
     (a_scale, b_scale, scale), fields = operand_parameters(node)
     fields |= tflite_range(node)
     left_shift = 20 if node.output.dtype.itemsize == 1 else 15
@@ -131,7 +136,9 @@ def tflite(node: Node, runtime: Runtime) -> AddPlan:
     )
 
 
-def xnnpack(node: Node, runtime: Runtime) -> XnnpackAddPlan:
+def xnnpack(node: Node, runtime: Runtime) -> Plan:
+    if is_unquantized(node):
+        return arithmetic(node, runtime)
     (a_scale, b_scale, scale), fields = operand_parameters(node)
     fields |= xnnpack_range(node)
     check_types(node.operator.lower(), node.output.dtype)

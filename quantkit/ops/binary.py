@@ -12,19 +12,19 @@ import numpy as np
 
 from quantkit.arrays import as_codes
 from quantkit.element_types import code_range, element_type
-from quantkit.encodings import as_integer
-from quantkit.errors import InvalidTypeError, InvalidValueError
+from quantkit.errors import InvalidTypeError
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
 from quantkit.kernels.elementwise.broadcast import Loop, broadcast_shape
 from quantkit.kernels.elementwise.rows import Shape
+from quantkit.ops.checks import CODE_TYPES, require_range
 from quantkit.ops.plan import Plan, Shaped, Spec, per_tensor, require_type
 from quantkit.ops.shortcuts import Binary, exact_shortcut
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-OPERAND_TYPES = ("int8", "uint8", "int16")
+OPERAND_TYPES = CODE_TYPES
 # Finding a shortcut evaluates all 65,536 pairs, which a much smaller tensor would not repay.
 _WORTH_A_SHORTCUT = 1 << 12
 
@@ -52,18 +52,10 @@ class BinaryPlan(Plan):
         for name, default in ("activation_min", low), ("activation_max", high):
             if getattr(self, name) is None:
                 vars(self)[name] = default
-        self._require(low, high, "a_zero_point", "b_zero_point", "out_zero_point", "activation_min")
-        self._require(self.activation_min, high, "activation_max")
+        require_range(self, low, high, "a_zero_point", "b_zero_point", "out_zero_point", "activation_min")
+        require_range(self, self.activation_min, high, "activation_max")
         if (subtract := getattr(self, "subtract", False)) not in (False, True):
             raise InvalidTypeError(f"subtract must be True or False, not {subtract!r}")
-
-    def _require(self, low: int, high: int, *names: str) -> None:
-        for name in names:
-            value = vars(self)[name] = as_integer(name, getattr(self, name))
-            if not low <= value <= high:
-                negated = name.endswith("zero_point") and low <= -value <= high
-                hint = "; an offset is the zero point negated" if negated else ""
-                raise InvalidValueError(f"{name} must be from {low} to {high}, not {value}{hint}")
 
     def __call__(self, a: ArrayLike, b: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
         """The result's codes. `a` and `b` broadcast as in NumPy."""

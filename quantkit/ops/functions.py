@@ -9,6 +9,7 @@ import numpy as np
 
 from quantkit.encodings import Encoding
 from quantkit.graph import Node
+from quantkit.ops.binary import operand_parameters
 from quantkit.ops.table import prepare, runtime_for
 
 if TYPE_CHECKING:
@@ -128,4 +129,6 @@ def _prepared(
     operator: str, a: Encoding, b: Encoding, out: Encoding, activation: str, runtime: str, rounding: str
 ) -> Any:
     record = runtime_for(operator, runtime, rounding)
-    return prepare(Node.between(operator, [a, b], out, activation=activation), record, falls_back=False).plan
+    node = Node.between(operator, [a, b], out, activation=activation)
+    operand_parameters(node)  # a model may add unquantized tensors, but these functions are for codes
+    return prepare(node, record, falls_back=False).plan

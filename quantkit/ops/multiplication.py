@@ -9,6 +9,7 @@ import numpy as np
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.graph import Node
 from quantkit.ops.binary import BinaryPlan, operand_parameters
+from quantkit.ops.checks import require_range
 from quantkit.ops.fused_activation import tflite_range, xnnpack_range
 from quantkit.ops.multipliers import (
     MAX_MULTIPLIER,
@@ -17,7 +18,9 @@ from quantkit.ops.multipliers import (
     quantize_multiplier,
     scaled_in_numpy,
 )
+from quantkit.ops.plan import Plan
 from quantkit.ops.shortcuts import Binary
+from quantkit.ops.unquantized import arithmetic, is_unquantized
 from quantkit.ops.xnnpack_limits import check_types, checked_ratio
 from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
 
@@ -33,8 +36,8 @@ class MulPlan(BinaryPlan):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("rounding", self.rounding, MULTIPLIER_ROUNDINGS)
-        self._require(0, MAX_MULTIPLIER, "out_multiplier")
-        self._require(MIN_SHIFT, MAX_SHIFT, "out_shift")
+        require_range(self, 0, MAX_MULTIPLIER, "out_multiplier")
+        require_range(self, MIN_SHIFT, MAX_SHIFT, "out_shift")
         if self.dtype.itemsize == 2 and (self.a_zero_point or self.b_zero_point or self.out_zero_point):
             raise InvalidValueError("int16 mul needs zero points of 0, as it does in TFLite")
 
@@ -46,7 +49,9 @@ class MulPlan(BinaryPlan):
         return Binary(("elementwise.integers.mul", self.rounding), self.dtype, constants)
 
 
-def tflite(node: Node, runtime: Runtime) -> MulPlan:
+def tflite(node: Node, runtime: Runtime) -> Plan:
+    if is_unquantized(node):
+        return arithmetic(node, runtime)
     (a_scale, b_scale, scale), fields = operand_parameters(node)
     fields |= tflite_range(node)
     real = a_scale * b_scale / scale
@@ -58,7 +63,9 @@ def tflite(node: Node, runtime: Runtime) -> MulPlan:
     return MulPlan(out_multiplier=multiplier, out_shift=shift, rounding=runtime.rounding, **fields)
 
 
-def xnnpack(node: Node, runtime: Runtime) -> MulPlan:
+def xnnpack(node: Node, runtime: Runtime) -> Plan:
+    if is_unquantized(node):
+        return arithmetic(node, runtime)
     (a_scale, b_scale, scale), fields = operand_parameters(node)
     fields |= xnnpack_range(node)
     check_types("mul", node.output.dtype)

@@ -93,3 +93,11 @@ def _as_int32(values: ArrayLike) -> np.ndarray:
     return as_codes(
         array.astype(_INT32) if array.itemsize < 4 and array.dtype.kind in "iu" else array, _INT32
     )
+
+
+def factor_fields(real: Any, rounding: str, prefix: str = "") -> dict[str, int]:
+    """A plan's `multiplier` and `shift` for one real factor, which may be negative."""
+    if not math.isfinite(real):
+        raise InvalidValueError(f"its scales give a factor of {real}, which must be finite")
+    multiplier, shift = split_real(float(real), rounding == "single")
+    return {f"{prefix}multiplier": multiplier, f"{prefix}shift": shift}

@@ -1,4 +1,4 @@
-"""QUANTIZE between integer types: codes of one encoding as codes of another."""
+"""QUANTIZE between integer types (`conversion` has floats): codes of one encoding as another's."""
 
 from __future__ import annotations
 
@@ -14,10 +14,13 @@ from quantkit.graph import Node, Tensor
 from quantkit.jit.steps import Step
 from quantkit.kernels.elementwise.broadcast import Loop, broadcast_shape
 from quantkit.kernels.elementwise.rows import Shape
+from quantkit.ops import conversion
+from quantkit.ops.look_up import every_code, look_up_steps
 from quantkit.ops.multipliers import MAX_SHIFT, quantize_multiplier, scaled_in_numpy
 from quantkit.ops.plan import Plan, Shaped, Spec, require_type
+from quantkit.ops.table import Declined
 from quantkit.ops.xnnpack_limits import check_types, checked_ratio
-from quantkit.runtimes import Runtime
+from quantkit.runtimes import RUNTIMES, Runtime
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,7 +56,35 @@ class RequantizePlan(Plan):
         return Loop(kernel, self.dtype, [shape], self._parameters())
 
     def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
-        return self.loop(inputs[0].shape).steps(outputs[0], inputs[0])
+        (x,), (out,) = inputs, outputs
+        if x.itemsize == 1 and all(each.size == 1 for each in self._parameters()):
+            return look_up_steps(out, x, self.reference(every_code(x.dtype)).ravel())
+        return self.loop(x.shape).steps(out, x)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GroupedRequantizePlan(RequantizePlan):
+    """LiteRT's optimized kernel between 8-bit types, with one scale a tensor.
+
+    In whole groups of 16 elements, the right shift's ties go up. In the rest they go away from zero as usual.
+    """
+
+    def _in_groups(self, x: np.ndarray) -> np.ndarray:
+        right = np.maximum(-self.shift, 0)
+        high = scaled_in_numpy(
+            x.astype(np.int64) - self.input_zero_point, self.multiplier, self.shift + right, "double"
+        )
+        codes = scaled_in_numpy(high, 1, 31 - right, "single") if right else high
+        return np.clip(codes + self.out_zero_point, *code_range(self.dtype)).astype(self.dtype)
+
+    def reference(self, *inputs: np.ndarray) -> np.ndarray:
+        groups, rest = np.split(inputs[0].ravel(), [inputs[0].size // 16 * 16])
+        return np.append(self._in_groups(groups), super().reference(rest)).reshape(inputs[0].shape)
+
+    def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
+        x, out, end = inputs[0].ravel(), outputs[0].ravel(), inputs[0].size // 16 * 16
+        groups = look_up_steps(out[:end], x[:end], self._in_groups(every_code(x.dtype)).ravel())
+        return groups + look_up_steps(out[end:], x[end:], super().reference(every_code(x.dtype)).ravel())
 
 
 def _parameters(tensor: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +105,16 @@ def _plan(node: Node, multiplier: Any, shift: Any, rounding: str) -> RequantizeP
     )
 
 
+def _is_per_tensor(node: Node) -> bool:
+    return all(
+        tensor.encoding is None or np.size(tensor.encoding.scale) == 1
+        for tensor in (node.input(0), node.output)
+    )
+
+
 def tflite(node: Node, runtime: Runtime) -> Plan:
+    if node.input(0).dtype == np.float32:
+        return conversion.quantize(node, runtime)
     ratios = _parameters(node.input(0))[0].astype(np.float64) / _parameters(node.output)[0]
     multipliers, shifts = quantize_multiplier(ratios, rounding=runtime.rounding)
     if np.max(shifts) > MAX_SHIFT:
@@ -84,7 +124,21 @@ def tflite(node: Node, runtime: Runtime) -> Plan:
     return _plan(node, multipliers, shifts, runtime.rounding)
 
 
+def litert(node: Node, runtime: Runtime) -> Plan:
+    if node.input(0).dtype == np.float32 and _is_per_tensor(node):
+        raise Declined("LiteRT's optimized kernel has two formulas")
+    plan = tflite(node, RUNTIMES["tflite"])
+    if _is_per_tensor(node) and node.input(0).dtype.itemsize == node.output.dtype.itemsize == 1:
+        return GroupedRequantizePlan(**plan.__getstate__())
+    return plan
+
+
 def xnnpack(node: Node, runtime: Runtime) -> Plan:
+    if node.input(0).dtype == np.float32:
+        check_types("quantize", node.output.dtype)
+        if not _is_per_tensor(node):
+            raise Declined("XNNPACK's quantize takes one scale a tensor")
+        return conversion.quantize(node, runtime)
     check_types("requantize", node.input(0).dtype, node.output.dtype)
     scales = _parameters(node.input(0))[0], _parameters(node.output)[0]
     ratios = checked_ratio("source scale / target scale", *scales, -8, 7, closed=True)

@@ -84,3 +84,24 @@ def mul(rounding: str, dtype: str, access: Access) -> Kernel:
         return times_multiplier(a * b, multiplier, shift, rounding)
 
     return _operator(steps, dtype, access)
+
+
+def prelu(rounding: str, dtype: str, alpha_dtype: str, access: Access) -> Kernel:
+    """Constants: the zero points of x, alpha and the output; multiplier and shift for x >= 0, then x < 0."""
+
+    def formula(constants: Constants, x: Lanes, alpha: Lanes) -> Lanes:
+        x_zero_point, alpha_zero_point, zero_point = constants.take(3)
+        x, above, below = x.astype("int32") - x_zero_point, constants.take(2), constants.take(2)
+        multiplier, shift = ((x < 0).select(*pair) for pair in zip(below, above, strict=True))
+        value = (x < 0).select(x * (alpha.astype("int32") - alpha_zero_point), x)
+        return _limited(
+            times_multiplier(value, multiplier, shift, rounding) + zero_point.astype("int64"), dtype
+        )
+
+    return elementwise(formula, dtype, (dtype, alpha_dtype), access)
+
+
+def extreme(is_maximum: bool, dtype: str, access: Access) -> Kernel:
+    return elementwise(
+        lambda _, a, b: a.at_least(b) if is_maximum else a.at_most(b), dtype, (dtype, dtype), access
+    )

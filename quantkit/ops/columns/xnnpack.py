@@ -1,6 +1,15 @@
-"""LiteRT as it runs on a PC by default: XNNPACK, and LiteRT's own kernel where XNNPACK declines."""
+"""LiteRT as it runs on a PC by default: XNNPACK, and LiteRT's own kernel where XNNPACK declines.
 
+A function named `tflite` is here where LiteRT's own kernel gives TFLite Micro's result.
+"""
+
+from quantkit.ops.columns.common import WITHOUT_ROUNDING
 from quantkit.ops.table import Cell, approximate, verified
+
+_INT16_FROM_FLOATS = approximate(
+    "conversion.quantize",
+    "to int16, LiteRT rounds the last few elements of a tensor otherwise, by at most one code",
+)
 
 
 def _matrix(module: str) -> Cell:
@@ -10,12 +19,35 @@ def _matrix(module: str) -> Cell:
 
 
 CELLS = {
-    "ADD": verified("addition.xnnpack"),
-    "MUL": verified("multiplication.xnnpack"),
-    "QUANTIZE": verified("requantization.xnnpack"),
-    "SUB": verified("addition.xnnpack"),
+    **WITHOUT_ROUNDING,
+    "ADD": verified("addition.xnnpack", otherwise=verified("addition.tflite")),
+    "AVERAGE_POOL_2D": verified("pooling.tflite"),
+    "CONCATENATION": verified("concatenation.concatenation"),
     "CONV_2D": _matrix("convolution"),
     "DEPTHWISE_CONV_2D": _matrix("depthwise"),
+    "DEQUANTIZE": verified("conversion.dequantize"),
     "FULLY_CONNECTED": _matrix("dense"),
+    "HARD_SWISH": verified("hard_swish.tflite"),
+    "LEAKY_RELU": verified("leaky_relu.xnnpack", otherwise=verified("leaky_relu.tflite")),
+    "LOGISTIC": verified("sigmoids.xnnpack", otherwise=verified("sigmoids.litert")),
+    "MAXIMUM": verified("extremes.prepare"),
+    "MAX_POOL_2D": verified("pooling.xnnpack", otherwise=verified("pooling.tflite")),
+    "MEAN": verified("reduction.xnnpack", otherwise=verified("reduction.tflite")),
+    "MINIMUM": verified("extremes.prepare"),
+    "MUL": verified("multiplication.xnnpack", otherwise=verified("multiplication.tflite")),
+    "PRELU": verified("prelu.litert"),
+    "QUANTIZE": verified(
+        "requantization.xnnpack", otherwise=verified("requantization.litert", otherwise=_INT16_FROM_FLOATS)
+    ),
+    "RELU": verified("relu.litert"),
+    "RELU6": verified("relu.litert"),
+    "RELU_0_TO_1": verified("relu.litert"),
+    "RELU_N1_TO_1": verified("relu.litert"),
+    "RESIZE_BILINEAR": verified("resize.xnnpack", otherwise=verified("resize.tflite")),
+    "RESIZE_NEAREST_NEIGHBOR": verified("resize.nearest"),
+    "SOFTMAX": verified("softmax.litert"),
+    "SUB": verified("addition.xnnpack", otherwise=verified("addition.tflite")),
+    "SUM": verified("reduction.xnnpack", otherwise=verified("reduction.tflite")),
+    "TANH": verified("sigmoids.xnnpack", otherwise=verified("sigmoids.litert")),
     "TRANSPOSE_CONV": _matrix("transposed_convolution"),
 }

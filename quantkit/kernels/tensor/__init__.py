@@ -1,0 +1,1 @@
+"""Kernels of the operators that are neither element-wise formulas nor matrix products."""
