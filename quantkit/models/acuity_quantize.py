@@ -52,7 +52,9 @@ def _ends(tensors: _Tensors) -> tuple[_Tensors, _Tensors, str | None]:
     """The inputs and outputs in the order of their layer ids, and the doubt about them, if there is one."""
     named = [(match, tensor) for tensor in tensors if (match := _TENSOR.fullmatch(tensor.name))]
     layers = {match["layer"] for match, _ in named}
-    inputs, outputs, inner = [], [], []
+    inputs: list[TensorInfo] = []
+    outputs: list[TensorInfo] = []
+    inner: list[TensorInfo] = []
     for match, tensor in sorted(named, key=lambda pair: int(pair[0]["id"])):
         if match["port"] != "out0":
             continue
