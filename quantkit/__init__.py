@@ -18,6 +18,7 @@ _NAMES_BY_MODULE = {
     "encodings": ("Affine", "Encoding", "FixedPoint", "Plain"),
     "errors": ("QuantkitError", "QuantkitWarning"),
     "files": ("load", "save"),
+    "firmware.model_header": ("export",),
     "jit.threads": ("get_num_threads", "set_num_threads"),
     "interpreter": ("Interpreter",),
     "models": ("read_model",),
@@ -31,7 +32,7 @@ _NAMES_BY_MODULE = {
     "runtimes": ("RUNTIMES",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-_SUBMODULES = {"layout": "layout", "plots": "calibration.plots", "scalar": "scalar"}
+_SUBMODULES = {"firmware": "firmware", "layout": "layout", "plots": "calibration.plots", "scalar": "scalar"}
 
 __all__ = sorted(_MODULE_OF)
 

@@ -1,3 +1,4 @@
+from . import firmware as firmware
 from . import layout as layout
 from . import scalar as scalar
 from .calibration import plots as plots
@@ -18,6 +19,7 @@ from .errors import QuantkitError as QuantkitError
 from .errors import QuantkitWarning as QuantkitWarning
 from .files import load as load
 from .files import save as save
+from .firmware.model_header import export as export
 from .interpreter import Interpreter as Interpreter
 from .jit.threads import get_num_threads as get_num_threads
 from .jit.threads import set_num_threads as set_num_threads

@@ -1,20 +1,21 @@
 """What `add`, `sub` and `mul` share, which is all but their names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from quantkit.cli._console import json_text
-from quantkit.cli._files import InputOptions, OutputOptions, refuse_overwriting
+from quantkit.cli._files import InputOptions, OutputOptions
 from quantkit.cli._options import (
     Json,
-    Parameters,
     Rounding,
     option,
     parse_number,
+    parse_parameters,
     parse_shape,
     refuse_unused,
     rounding_for,
@@ -22,8 +23,9 @@ from quantkit.cli._options import (
 from quantkit.cli._plan_report import plan_table
 from quantkit.encodings import Encoding
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.files import atomic_output, format_of
+from quantkit.files import Reader, atomic_output, format_of
 from quantkit.files.c_syntax import name_of_file
+from quantkit.files.destination import refuse_overwriting
 from quantkit.files.names import Shape
 from quantkit.firmware.plan_report import PlanReport
 from quantkit.ops.binary import OPERAND_TYPES
@@ -31,11 +33,16 @@ from quantkit.ops.functions import prepare_binary
 from quantkit.ops.fused_activation import ACTIVATIONS
 from quantkit.ops.table import runtime_for
 
+if TYPE_CHECKING:
+    from quantkit.firmware.model_operator import ModelOperator
+
 _HELP = """{summary}
 
 With the files A and B, which hold codes and broadcast as in NumPy, write the result's codes. With no
-files, print the integers that firmware needs: as a table, as JSON or as a C header.
+files, print the integers that firmware needs: as a table, as JSON or as a C header. With --like,
+an operand that is a constant of the model needs no file.
 """
+_FROM_THE_MODEL = "comes from the model that --like names, so leave it out"
 _XTENSA_HELP = "Given shapes, an int8 add's report also has the Xtensa Vision DSP's context."
 
 
@@ -45,28 +52,63 @@ def _operand_option(flag: str, metavar: str, help: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class _Operands:
-    a_scale: Annotated[str, _operand_option("--a-scale", "S", "The scale of A.")]
-    a_zero_point: Annotated[str, _operand_option("--a-zero-point", "Z", "The zero point of A.")] = "0"
-    b_scale: Annotated[str, _operand_option("--b-scale", "S", "The scale of B.")]
-    b_zero_point: Annotated[str, _operand_option("--b-zero-point", "Z", "The zero point of B.")] = "0"
-    scale: Annotated[str, _operand_option("--scale", "S", "The scale of the result.")]
-    zero_point: Annotated[str, _operand_option("--zero-point", "Z", "The zero point of the result.")] = "0"
+    a_scale: Annotated[str | None, _operand_option("--a-scale", "S", "The scale of A.")] = None
+    a_zero_point: Annotated[str | None, _operand_option("--a-zero-point", "Z", "Its zero point, or 0.")] = (
+        None
+    )
+    b_scale: Annotated[str | None, _operand_option("--b-scale", "S", "The scale of B.")] = None
+    b_zero_point: Annotated[str | None, _operand_option("--b-zero-point", "Z", "Its zero point, or 0.")] = (
+        None
+    )
+    scale: Annotated[str | None, _operand_option("--scale", "S", "The scale of the result.")] = None
+    zero_point: Annotated[str | None, _operand_option("--zero-point", "Z", "Its zero point, or 0.")] = None
+    like: Annotated[
+        str | None, _operand_option("--like", "MODEL", "Take all of those, and the activation, from a model.")
+    ] = None
+    index: Annotated[
+        int | None,
+        option(
+            *("--operator", "--index", "N"),
+            help="The operator's index in that model, if it has several of this kind.",
+            group="Operands",
+            min=0,
+        ),
+    ] = None
     shape: Annotated[str | None, _operand_option("--shape", "DIMS", "The NumPy shape of both inputs.")] = None
     a_shape: Annotated[str | None, _operand_option("--a-shape", "DIMS", "The shape of A alone.")] = None
     b_shape: Annotated[str | None, _operand_option("--b-shape", "DIMS", "The shape of B alone.")] = None
+
+    def check(self) -> None:
+        scales = {"a_scale": self.a_scale, "b_scale": self.b_scale, "scale": self.scale}
+        if self.like is not None:
+            refuse_unused(
+                _FROM_THE_MODEL,
+                **scales,
+                a_zero_point=self.a_zero_point,
+                b_zero_point=self.b_zero_point,
+                zero_point=self.zero_point,
+            )
+            return
+        refuse_unused("chooses a model's operator, so it needs --like MODEL", operator=self.index)
+        for name, scale in scales.items():
+            if scale is None:
+                flag = f"--{name.replace('_', '-')}"
+                raise InvalidValueError(f"Missing option '{flag}'. Give all three scales, or --like MODEL.")
 
     def encodings(self, dtype: str) -> tuple[Encoding, ...]:
         """Those of a, b and the result."""
         check_choice("type", dtype, OPERAND_TYPES)
         operands = (
-            Parameters(self.a_scale, self.a_zero_point, prefix="--a-"),
-            Parameters(self.b_scale, self.b_zero_point, prefix="--b-"),
-            Parameters(self.scale, self.zero_point),
+            ("--a-", self.a_scale, self.a_zero_point),
+            ("--b-", self.b_scale, self.b_zero_point),
+            ("--", self.scale, self.zero_point),
         )
-        for operand in operands:  # these operators have no per-channel form
-            parse_number(f"{operand.prefix}scale", str(operand.scale))
-            parse_number(f"{operand.prefix}zero-point", str(operand.zero_point))
-        return tuple(operand.encoding(dtype) for operand in operands)
+        for prefix, scale, zero_point in operands:  # these operators have no per-channel form
+            parse_number(f"{prefix}scale", str(scale))
+            parse_number(f"{prefix}zero-point", "0" if zero_point is None else zero_point)
+        return tuple(
+            parse_parameters(scale, zero, prefix=prefix).encoding(dtype) for prefix, scale, zero in operands
+        )
 
     def shapes(self) -> tuple[Shape | None, Shape | None]:
         """Those of a and b."""
@@ -79,12 +121,55 @@ class _Operands:
         )
 
 
+@dataclass(frozen=True)
+class _Arithmetic:
+    activation: Annotated[
+        str | None, option("--activation", "NAME", help=f"{', '.join(ACTIVATIONS)}. [default: none]")
+    ] = None
+    activation_min: Annotated[
+        int | None, option("--activation-min", "CODE", help="The lowest code, in place of the activation's.")
+    ] = None
+    activation_max: Annotated[
+        int | None, option("--activation-max", "CODE", help="The highest code, likewise.")
+    ] = None
+    runtime: Annotated[
+        str | None,
+        option(
+            "--runtime",
+            "NAME",
+            help="tflite, tflite:single, xnnpack... [default: tflite, or the model's own]",
+        ),
+    ] = None
+    rounding: Rounding = None
+
+    def typed(self, operator: str, encodings: tuple[Encoding, ...]) -> PlanReport:
+        runtime, activation = self.runtime or "tflite", "none" if self.activation is None else self.activation
+        plan = prepare_binary(
+            operator.upper(), *encodings, activation, runtime, rounding_for(runtime, self.rounding)
+        )
+        report = PlanReport(operator, runtime, activation, encodings, plan)
+        return report.limited(self.activation_min, self.activation_max)
+
+    def of_model(self, operator: str, model: str, index: int | None) -> "ModelOperator":
+        from quantkit.firmware.model_operator import find_operator
+
+        refuse_unused(_FROM_THE_MODEL, activation=self.activation)
+        runtime = self.runtime
+        if self.rounding is not None:
+            runtime = (
+                "tflite:single" if rounding_for(runtime or "tflite", self.rounding) == "single" else "tflite"
+            )
+        found = find_operator(model, operator, index, runtime=runtime)
+        return found._replace(report=found.report.limited(self.activation_min, self.activation_max))
+
+
 def examples(operator: str) -> tuple[str, ...]:
     scales = "--a-scale 0.5 --b-scale 0.25 --scale 1"
     return (
         f"quantkit {operator} a.bin b.bin --dtype int8 {scales} --zero-point -10 -o out.bin",
         f"quantkit {operator} map.npy bias.npy {scales} --activation relu6 -o out.npy",
         f"quantkit {operator} --dtype int8 {scales} --a-zero-point -3 --b-zero-point 5",
+        f"quantkit {operator} a.bin b.bin --like model.tflite --operator 3 -o out.bin",
         f"quantkit {operator} --dtype int8 {scales} -o {operator}.h",
     )
 
@@ -92,6 +177,7 @@ def examples(operator: str) -> tuple[str, ...]:
 def make_command(operator: str, summary: str) -> Callable[..., None]:
     def command(
         operands: _Operands,
+        arithmetic: _Arithmetic,
         reading: InputOptions,
         writing: OutputOptions,
         a: Annotated[str | None, typer.Argument(metavar="A", help="A file of codes.")] = None,
@@ -104,64 +190,79 @@ def make_command(operator: str, summary: str) -> Callable[..., None]:
                 help=f"{', '.join(OPERAND_TYPES)}. [default: the files' own; int8 with no files]",
             ),
         ] = None,
-        activation: Annotated[
-            str, option("--activation", "NAME", help=f"{', '.join(ACTIVATIONS)}.")
-        ] = "none",
-        runtime: Annotated[
-            str, option("--runtime", "NAME", help="tflite, tflite:single, xnnpack...")
-        ] = "tflite",
-        rounding: Rounding = None,
         json: Json = False,
         header: Annotated[bool, option("--header", help="Print the report as a C header.")] = False,
     ) -> None:
-        runtime_for(operator.upper(), runtime)
-        settings = activation, runtime, rounding_for(runtime, rounding)
-        a_shape, b_shape = operands.shapes()
+        operands.check()
+        if arithmetic.runtime is not None:
+            runtime_for(operator.upper(), arithmetic.runtime)
+        shapes = operands.shapes()
+        like = None if operands.like is None else arithmetic.of_model(operator, operands.like, operands.index)
+        if like and dtype not in (None, own := like.report.plan.dtype.name):
+            raise InvalidValueError(f"the model's operator takes {own}, not {dtype}; leave out --dtype")
 
         if a is None:
             refuse_unused(
                 "is for tensor files, and none was given", out_format=writing.out_format, **vars(reading)
             )
-            encodings = operands.encodings(dtype or "int8")
-            plan = prepare_binary(operator.upper(), *encodings, *settings)
-            report = PlanReport(operator, runtime, activation, encodings, plan)
-            if a_shape is not None and b_shape is not None:
-                report = report.with_xtensa_context(a_shape, b_shape)
-            elif a_shape is not None or b_shape is not None:
-                raise InvalidValueError(
-                    "the Xtensa context needs both shapes: give --shape, or --a-shape and --b-shape"
-                )
-            _write_report(report, writing, json=json, header=header)
+            report = like.report if like else arithmetic.typed(operator, operands.encodings(dtype or "int8"))
+            refuse_overwriting([operands.like], [writing.path])
+            _write_report(_with_context(report, *shapes), writing, json=json, header=header)
             return
 
-        if b is None:
+        paths = [a, b]
+        if b is None and like and like.constants[0] is not None:
+            paths.reverse()
+        elif b is None and not (like and like.constants[1] is not None):
             raise InvalidValueError(f"{operator} takes two files, or none to print its parameters")
         if a == b == "-":
             raise InvalidValueError("only one of the two inputs can be standard input")
         refuse_unused(
             "is for the parameters, which are printed when no files are given", json=json, header=header
         )
-        refuse_overwriting([a, b], [writing.path])
-        with reading.open(a, a_shape) as a_reader, reading.open(b, b_shape) as b_reader:
-            declared = [reader.dtype.name for reader in (a_reader, b_reader) if reader.dtype is not None]
-            dtype = dtype or next((name for name in declared if name in OPERAND_TYPES), None)
-            if dtype is None:
-                raise InvalidValueError(
-                    f"give the type of the codes with --dtype: {', '.join(OPERAND_TYPES)}"
-                )
-            encodings = operands.encodings(dtype)
-            plan = prepare_binary(operator.upper(), *encodings, *settings)
-            codes = a_reader.read(dtype), b_reader.read(dtype)
+        refuse_overwriting([a, b, operands.like], [writing.path])
+        if like:
+            shapes = shapes[0] or like.shapes[0], shapes[1] or like.shapes[1]
+        with ExitStack() as stack:
+            readers = {
+                side: stack.enter_context(reading.open_one_of_several(path, shapes[side]))
+                for side, path in enumerate(paths)
+                if path is not None
+            }
+            report = (
+                like.report
+                if like
+                else arithmetic.typed(operator, operands.encodings(dtype or _declared_type(readers.values())))
+            )
+            codes: list[Any] = list(like.constants) if like else [None, None]
+            for side, reader in readers.items():
+                codes[side] = reader.read(report.plan.dtype.name)
         try:
-            result = plan(*codes)
+            result = report.plan(*codes)
         except InvalidValueError as error:
-            raise InvalidValueError(
-                f"{a_reader.name} and {b_reader.name}: ", error, "; see --a-shape and --b-shape"
-            ) from None
-        writing.save(result, encodings[-1])
+            names = " and ".join(reader.name for reader in readers.values())
+            raise InvalidValueError(f"{names}: ", error, "; see --a-shape and --b-shape") from None
+        writing.save(result, report.encodings[-1])
 
     command.__doc__ = _HELP.format(summary=summary) + (_XTENSA_HELP if operator == "add" else "")
     return command
+
+
+def _declared_type(readers: Iterable[Reader]) -> str:
+    for reader in readers:
+        if reader.dtype is not None and reader.dtype.name in OPERAND_TYPES:
+            return reader.dtype.name
+    raise InvalidValueError(f"give the type of the codes with --dtype: {', '.join(OPERAND_TYPES)}")
+
+
+def _with_context(report: PlanReport, a_shape: Shape | None, b_shape: Shape | None) -> PlanReport:
+    if a_shape is None and b_shape is None:
+        return report
+    if a_shape is None or b_shape is None:
+        raise InvalidValueError(
+            "the Xtensa context needs both shapes: give --shape, or --a-shape and --b-shape"
+        )
+    return report.with_xtensa_context(a_shape, b_shape)
 
 
 def _write_report(report: PlanReport, writing: OutputOptions, *, json: bool, header: bool) -> None:

@@ -1,15 +1,20 @@
 """The timing options of `quantkit run`, and its report."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
 from quantkit.cli._console import note, print_table
 from quantkit.cli._options import option, parse_number, refuse_unused
 from quantkit.errors import InvalidValueError
-from quantkit.npu import Measurement, Network, utilization
+
+if TYPE_CHECKING:
+    from quantkit.interpreter import Interpreter
+    from quantkit.npu import Measurement, Network
 
 
 def _timing_option(*flags_and_metavar: str, help: str, **settings: Any) -> Any:
@@ -62,8 +67,36 @@ def _amount(flag: str, text: str | None, lowest: float, meaning: str) -> float |
     return number
 
 
-def timing_report(network: Network, result: Measurement, timing: TimingOptions) -> dict[str, Any]:
+def _times(seconds: Sequence[float]) -> dict[str, Any]:
+    times = np.array(seconds) * 1e3
+    return {
+        "loops": times.size,
+        "mean_ms": times.mean(),
+        "median_ms": np.median(times),
+        "std_ms": times.std(),
+        "min_ms": times.min(),
+        "max_ms": times.max(),
+    }
+
+
+def interpreter_report(interpreter: "Interpreter", seconds: Sequence[float]) -> dict[str, Any]:
     """The figures, under their JSON keys."""
+    from quantkit.jit.threads import get_num_threads
+
+    return {
+        "model": interpreter.file.path,
+        "format": interpreter.file.format,
+        "runtime": interpreter.runtime,
+        "unverified": interpreter.unverified,
+        "threads": get_num_threads(),
+        **_times(seconds),
+    }
+
+
+def npu_report(network: "Network", result: "Measurement", timing: TimingOptions) -> dict[str, Any]:
+    """The figures, under their JSON keys."""
+    from quantkit.npu import utilization
+
     seconds = np.array(result.seconds)
     clock = timing.hertz or utilization.read_clock()
     capacity = timing.macs_per_cycle or utilization.DEFAULT_MACS_PER_CYCLE
@@ -74,18 +107,12 @@ def timing_report(network: Network, result: Measurement, timing: TimingOptions) 
         note(
             f"no clock could be read from {utilization.CLOCK_FILE}; for the MAC utilization, give --clock HZ"
         )
-    times = seconds * 1e3
     return {
         "model": network.path,
         "target": network.target,
         "emulated": network.emulated,
         "verify_ms": network.verify_seconds * 1e3,
-        "loops": seconds.size,
-        "mean_ms": times.mean(),
-        "median_ms": np.median(times),
-        "std_ms": times.std(),
-        "min_ms": times.min(),
-        "max_ms": times.max(),
+        **_times(result.seconds),
         "peak_memory_bytes": result.peak_memory,
         "case_mmac": timing.million_macs,
         "clock_hz": clock,
@@ -94,14 +121,34 @@ def timing_report(network: Network, result: Measurement, timing: TimingOptions) 
     }
 
 
-def print_report(report: dict[str, Any]) -> None:
+_TIME_ROWS = (
+    ("Loops", "{loops}"),
+    ("Run time", "mean {mean_ms:.3f} ms, median {median_ms:.3f} ms{label}"),
+    ("Spread", "std {std_ms:.3f} ms, min {min_ms:.3f} ms, max {max_ms:.3f} ms"),
+)
+
+
+def _output_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        (f"Output {index}", "{file}, from {dtype} {shape}".format(**output))
+        for index, output in enumerate(report["outputs"])
+    ]
+
+
+def print_interpreter_report(report: dict[str, Any]) -> None:
+    templates = [("Model", "{model}, as {runtime} computes it"), ("Threads", "{threads}"), *_TIME_ROWS]
+    rows = [(name, template.format(**report, label=" (on this CPU)")) for name, template in templates]
+    if layers := report.get("layers"):
+        rows.append(("Layers", f"{len(layers)} in {Path(layers[0]).parent}"))
+    print_table(None, rows + _output_rows(report))
+
+
+def print_npu_report(report: dict[str, Any]) -> None:
     where = "the emulator, whose times are not a board's" if report["emulated"] else "the NPU"
     rows = [
         ("Network", "{model}, for target 0x{target:X}, on {where}"),
         ("Verify time", "{verify_ms:.3f} ms{label}"),
-        ("Loops", "{loops}"),
-        ("Run time", "mean {mean_ms:.3f} ms, median {median_ms:.3f} ms{label}"),
-        ("Spread", "std {std_ms:.3f} ms, min {min_ms:.3f} ms, max {max_ms:.3f} ms"),
+        *_TIME_ROWS,
         ("Peak memory", f"{report['peak_memory_bytes'] / 1e6:.1f} MB in the driver's process"),
     ]
     if report["mac_utilization"] is not None:
@@ -116,6 +163,4 @@ def print_report(report: dict[str, Any]) -> None:
         rows.append(("MAC utilization", "unknown, with no clock"))
     label = " (emulated)" if report["emulated"] else ""
     rows = [(name, template.format(**report, where=where, label=label)) for name, template in rows]
-    for index, output in enumerate(report["outputs"]):
-        rows.append((f"Output {index}", "{file}, from {dtype} {shape}".format(**output)))
-    print_table(None, rows)
+    print_table(None, rows + _output_rows(report))

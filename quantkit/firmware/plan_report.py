@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,12 @@ class PlanReport:
     encodings: tuple[Encoding, ...]
     plan: BinaryPlan
     context: XtensaContext | None = None
+
+    def limited(self, activation_min: int | None, activation_max: int | None) -> "PlanReport":
+        """The same, with another lowest or highest code for the result. None keeps the activation's."""
+        limits = {"activation_min": activation_min, "activation_max": activation_max}
+        given: dict[str, Any] = {name: code for name, code in limits.items() if code is not None}
+        return replace(self, plan=replace(self.plan, **given)) if given else self
 
     def with_xtensa_context(self, a_shape: Sequence[int], b_shape: Sequence[int]) -> "PlanReport":
         """The same, with the Xtensa Vision DSP's context for inputs of these NumPy shapes."""

@@ -7,9 +7,10 @@ import numpy as np
 import typer
 
 from quantkit.cli._console import note, print_json, print_table, say, warn
-from quantkit.cli._options import Json, option
+from quantkit.cli._layer_report import layer_report, print_layer
+from quantkit.cli._options import Json, option, refuse_unused
 from quantkit.errors import InvalidValueError, check_choice
-from quantkit.models import Model, Operator, Signature, TensorInfo, find_problems, read_model
+from quantkit.models import Model, Operator, Signature, TensorInfo, find_problems, open_model, read_model
 
 if TYPE_CHECKING:
     from quantkit.models.neuron import Verdict
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 EXAMPLES = (
     "quantkit inspect network_binary.nb",
     "quantkit inspect model.onnx --all --json",
+    "quantkit inspect model.tflite --operators",
     "quantkit inspect model.tflite --adds",
     "quantkit inspect model.tflite --check neuron",
 )
@@ -40,17 +42,30 @@ def command(
         str | None, option("--check", "neuron", help="List the operators that MediaTek's delegate refuses.")
     ] = None,
     json: Json = False,
+    operators: Annotated[
+        bool, option("--operators", help="List each operator's attributes and integer constants.")
+    ] = False,
+    runtime: Annotated[
+        str | None, option("--runtime", "NAME", help="Whose constants. [default: the format's own]")
+    ] = None,
 ) -> None:
     """List a model's tensors with their quantization parameters, and warn of bad ones. Needs no driver."""
     if check is not None:
         check_choice("check", check, ("neuron",))
-    model = read_model("/dev/stdin" if file == "-" else file)
+    if not operators:
+        refuse_unused("chooses the constants of --operators, so it needs that", runtime=runtime)
+    source = open_model("/dev/stdin" if file == "-" else file)
+    model = read_model(source)
     if (adds or check) and model.format != "tflite":
         flag = "--adds" if adds else "--check"
         raise InvalidValueError(f"{file}: {flag} looks at TFLite operators, so give the .tflite model")
     everything = everything or model.format == "aimet"  # which marks no inputs or outputs
     problems = find_problems(model)
-    verdicts = None
+    layers = verdicts = None
+    if operators:
+        from quantkit.firmware import layer_constants
+
+        layers = layer_constants(source, runtime)
     if check:
         from quantkit.models.neuron import check_operators
 
@@ -61,6 +76,8 @@ def command(
         report["warnings"] = [{"kind": problem.kind, "detail": str(problem)} for problem in problems]
         if adds:
             report["adds"] = _add_reports(model)
+        if layers is not None:
+            report["operators"] = [layer_report(layer) for layer in layers]
         if verdicts is not None:
             report["neuron"] = _neuron_report(verdicts)
         print_json(report)
@@ -68,6 +85,9 @@ def command(
         _print_model(model, everything)
         if adds:
             _print_adds(_add_reports(model))
+        for layer in layers or ():
+            say()
+            print_layer(layer, everything)
         if verdicts is not None:
             _print_neuron(verdicts)
 

@@ -1,27 +1,40 @@
-"""`quantkit run`: run and time a compiled network, with nbg-benchmark's flags and output files."""
+"""`quantkit run`: run and time a model or a compiled network, with nbg-benchmark's flags and output files."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from time import perf_counter
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
-from quantkit.cli._console import note, print_json, progress, say
-from quantkit.cli._files import FloatFormat, ImageInputOptions, warn_of_blurred_codes
-from quantkit.cli._options import DEFAULT_RUNTIME, Json, Labels, Top, option, refuse_unused
-from quantkit.cli._run_report import TimingOptions, print_report, timing_report
-from quantkit.cli._top import print_top, ranked, read_labels
+from quantkit.cli._console import print_json, progress, say
+from quantkit.cli._files import FloatFormat, ImageInputOptions
+from quantkit.cli._model_inputs import Inputs
+from quantkit.cli._options import Json, Labels, Top, option, refuse_unused
+from quantkit.cli._run_report import (
+    TimingOptions,
+    interpreter_report,
+    npu_report,
+    print_interpreter_report,
+    print_npu_report,
+)
+from quantkit.cli._top import print_top
+from quantkit.comparison.ranking import ranked
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import FLOAT_FORMATS, find_format
-from quantkit.models import values
-from quantkit.models.values import check_input_count
-from quantkit.npu import Network
-from quantkit.npu.transfer import ELEMENT_FORMATS, read_elements, shape_to_ask, write_elements
+from quantkit.files.description import DEFAULT_RUNTIME
+from quantkit.files.destination import warn_of_blurred_codes
+from quantkit.files.labels import read_labels
+from quantkit.models import ModelFile, TensorInfo, open_model, values
+from quantkit.npu.transfer import ELEMENT_FORMATS, write_elements
 
 if TYPE_CHECKING:
     from quantkit.files.formats import Format
 
 EXAMPLES = (
+    "quantkit run -m vww.tflite -i photo.jpg --mean 0 --std 255 --top 2 --layers golden/",
+    "quantkit run -m model.tflite -i in.bin --runtime xnnpack --out-format npy",
     "quantkit run -m model.nb -i input_0.txt -i input_1.txt",
     "quantkit run -m model.nb -l 100 -c 569",
     "quantkit run -m mobilenet.nb -i bird.png --mean 128 --std 128 --top 5 --labels labels.txt",
@@ -30,50 +43,8 @@ EXAMPLES = (
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """Where the network's inputs come from."""
-
-    paths: Annotated[
-        list[str] | None,
-        option(
-            *("-i", "--input_file", "--input-file", "FILE"),
-            help="Once for each input. Text holds real values; .bin and .qtensor hold codes.",
-            group="Inputs",
-        ),
-    ] = None
-    random: Annotated[bool, option("--random", help="Feed random codes, not zeros.", group="Inputs")] = False
-    seed: Annotated[
-        int | None, option("--seed", "N", help="For --random. [default: 0]", group="Inputs", min=0)
-    ] = None
-
-    def check(self, reading: ImageInputOptions) -> None:
-        if self.paths:
-            refuse_unused("makes the inputs, so leave out -i", random=self.random)
-        else:
-            refuse_unused("describes an input file, so it needs -i", **vars(reading))
-        if not self.random:
-            refuse_unused("needs --random", seed=self.seed)
-
-    def elements(self, network: Network, reading: ImageInputOptions) -> list[np.ndarray]:
-        if self.random:
-            generator = np.random.default_rng(self.seed or 0)
-            return [values.random_elements(info, generator) for info in network.inputs]
-        if not self.paths:
-            note("no input was given, so the inputs are filled with zeros")
-            return [np.zeros(info.size, values.stored_type(info)) for info in network.inputs]
-        check_input_count(network.path, len(network.inputs), len(self.paths))
-        formats = [find_format(path, reading.in_format, writing=False).name for path in self.paths]
-        plain = replace(reading, mean=None, std=None, bgr=False) if "image" in formats else reading
-        elements = []
-        for info, path, format in zip(network.inputs, self.paths, formats, strict=True):
-            with (reading if format == "image" else plain).open(path, shape_to_ask(info, format)) as reader:
-                elements.append(read_elements(info, reader, network.runtime))
-        return elements
-
-
-@dataclass(frozen=True)
 class Outputs:
-    """Where and how the network's outputs are written."""
+    """Where and how the model's outputs are written."""
 
     folder: Annotated[str, option("--output-dir", "DIR", help="For output_N.txt.", group="Outputs")] = "."
     raw: Annotated[bool, option("--raw", help="Codes, not real values.", group="Outputs")] = False
@@ -86,6 +57,12 @@ class Outputs:
         ),
     ] = "text"
     float_format: FloatFormat = None
+    layers: Annotated[
+        str | None,
+        option(
+            "--layers", "DIR", help="Write every operator's codes, as in 005_CONV_2D.npy.", group="Outputs"
+        ),
+    ] = None
 
     @property
     def format(self) -> "Format":
@@ -96,14 +73,16 @@ class Outputs:
         return not self.raw and self.format.name not in ELEMENT_FORMATS
 
     def check(self) -> None:
+        if self.layers == "":  # as from a shell variable that was never set
+            raise InvalidValueError("the name after --layers is empty")
         if self.format.name != "text":
             refuse_unused("is for real values written as text", float_format=self.float_format)
         check_choice("float format", self.float_format or "fixed", FLOAT_FORMATS)
 
-    def write(self, network: Network, index: int, codes: np.ndarray) -> Path:
-        info, style = network.outputs[index], self.float_format or "fixed"
+    def write(self, info: TensorInfo, index: int, codes: np.ndarray, runtime: str) -> Path:
+        style = self.float_format or "fixed"
         path = Path(self.folder, f"output_{index}{self.format.extensions[0]}")
-        write_elements(info, codes, path, network.runtime, raw=self.raw, float_format=style)
+        write_elements(info, codes, path, runtime, raw=self.raw, float_format=style)
         if self.are_real and (self.format.name, style) == ("text", "fixed"):
             warn_of_blurred_codes(path, values.step(info))
         return path
@@ -111,7 +90,11 @@ class Outputs:
 
 def command(
     model: Annotated[
-        str, option("-m", "--nb_file", "--nb-file", "MODEL", help="The compiled network (.nb).")
+        str,
+        option(
+            *("-m", "--model", "--nb_file", "--nb-file", "MODEL"),
+            help="A .tflite or .onnx model, or a compiled network (.nb).",
+        ),
     ],
     inputs: Inputs,
     outputs: Outputs,
@@ -120,13 +103,19 @@ def command(
     top: Top = None,
     labels: Labels = None,
     runtime: Annotated[
-        str, option("--runtime", "NAME", help="Whose arithmetic turns real values into codes and back.")
-    ] = DEFAULT_RUNTIME,
+        str | None,
+        option(
+            *("--runtime", "NAME"),
+            help="Whose arithmetic: tflite, tflite:single, xnnpack, onnx or vivante:CHIP. For a .nb, only "
+            f"between real values and codes. [default: the format's own; {DEFAULT_RUNTIME} for a .nb]",
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Run a compiled network through OpenVX, time it, and write output_N.txt as nbg-benchmark does.
+    """Run a model, time it, and write output_N.txt as nbg-benchmark does.
 
-    On a PC it runs on the vendor's emulator, which `quantkit driver install` fetches.
+    A .tflite or .onnx model is computed here, as --runtime computes it. A compiled network runs through
+    OpenVX: on a PC, on the vendor's emulator, which `quantkit driver install` fetches.
     """
     inputs.check(reading)
     outputs.check()
@@ -136,28 +125,27 @@ def command(
     names = None if labels is None else read_labels(labels)
     ranks_real = top is not None and not outputs.raw
 
-    with Network(model, runtime=runtime) as network:
-        elements = inputs.elements(network, reading)
-        if outputs.are_real or ranks_real:
-            _check_real_outputs(network)
-        Path(outputs.folder).mkdir(parents=True, exist_ok=True)
-        warmup = int(not network.emulated) if timing.warmup is None else timing.warmup
-        with progress("running", warmup + timing.loops, clock=True) as advance:
-            result = network.measure(*elements, raw=True, loops=timing.loops, warmup=warmup, progress=advance)
+    file = open_model(model)
+    if file.format == "nb":
+        run = _on_npu(
+            model, runtime, inputs, reading, outputs, timing, needs_real=outputs.are_real or ranks_real
+        )
+    else:
+        run = _interpreted(file, runtime, inputs, reading, outputs, timing)
 
     written: list[dict[str, Any]] = []
     to_rank = []
-    for index, (info, codes) in enumerate(zip(network.outputs, result.outputs, strict=True)):
-        path = outputs.write(network, index, codes)
+    for index, (info, codes) in enumerate(zip(run.infos, run.outputs, strict=True)):
+        path = outputs.write(info, index, codes, run.runtime)
         written.append({"name": info.name, "shape": info.shape, "dtype": info.dtype, "file": path})
-        to_rank.append(values.decode(info, codes, runtime) if ranks_real else codes)
+        to_rank.append(values.decode(info, codes, run.runtime) if ranks_real else codes)
         if top and json:
             written[-1]["top"] = ranked(to_rank[-1], top, names)
-    report = {**timing_report(network, result, timing), "outputs": written}
+    report = {**run.report, "outputs": written}
     if json:
         print_json(report)
         return
-    print_report(report)
+    (print_npu_report if file.format == "nb" else print_interpreter_report)(report)
     if top:
         for index, scores in enumerate(to_rank):
             if len(to_rank) > 1:
@@ -165,9 +153,70 @@ def command(
             print_top(scores, top, names)
 
 
-def _check_real_outputs(network: Network) -> None:
-    for index, info in enumerate(network.outputs):
-        try:
-            values.check_real(info)
-        except InvalidValueError as error:
-            raise InvalidValueError(f"{network.path}, output {index}: {error}, with --raw") from None
+class _Run(NamedTuple):
+    infos: Sequence[TensorInfo]
+    outputs: Sequence[np.ndarray]
+    runtime: str
+    report: dict[str, Any]
+
+
+def _interpreted(
+    file: ModelFile,
+    runtime: str | None,
+    inputs: Inputs,
+    reading: ImageInputOptions,
+    outputs: Outputs,
+    timing: TimingOptions,
+) -> _Run:
+    from quantkit.firmware.golden import save_layers
+    from quantkit.interpreter import Interpreter
+
+    refuse_unused(
+        "is for an NPU's utilization, so it needs a compiled network", case_mmac=timing.million_macs
+    )
+    interpreter = Interpreter(file, runtime)
+    elements = inputs.elements(str(file.path), interpreter.inputs, interpreter.runtime, reading)
+    Path(outputs.folder).mkdir(parents=True, exist_ok=True)
+    warmup = 1 if timing.warmup is None else timing.warmup  # the first run loads or compiles the kernels
+    seconds = []
+    with progress("running", warmup + timing.loops, clock=True) as advance:
+        for _ in range(warmup + timing.loops):
+            start = perf_counter()
+            results = interpreter.run(*elements, raw=True)
+            seconds.append(perf_counter() - start)
+            advance(1)
+    report = interpreter_report(interpreter, seconds[warmup:])
+    if outputs.layers is not None:
+        report["layers"] = save_layers(interpreter.trace(*elements, raw=True), outputs.layers)
+    return _Run(interpreter.outputs, results, interpreter.runtime, report)
+
+
+def _on_npu(
+    model: str,
+    runtime: str | None,
+    inputs: Inputs,
+    reading: ImageInputOptions,
+    outputs: Outputs,
+    timing: TimingOptions,
+    *,
+    needs_real: bool,
+) -> _Run:
+    from quantkit.npu import Network
+
+    refuse_unused(
+        "needs the .tflite or .onnx model: a compiled network hides its layers", layers=outputs.layers
+    )
+    if not Path(model).is_file():  # it has been read once already
+        raise InvalidValueError(f"{model}: the driver cannot load a network from a pipe; save it first")
+    with Network(model, runtime=DEFAULT_RUNTIME if runtime is None else runtime) as network:
+        elements = inputs.elements(str(network.path), network.inputs, network.runtime, reading)
+        for index, info in enumerate(network.outputs if needs_real else ()):
+            try:
+                values.check_real(info)
+            except InvalidValueError as error:
+                raise InvalidValueError(f"{network.path}, output {index}: ", error, ", with --raw") from None
+        Path(outputs.folder).mkdir(parents=True, exist_ok=True)
+        warmup = int(not network.emulated) if timing.warmup is None else timing.warmup
+        with progress("running", warmup + timing.loops, clock=True) as advance:
+            result = network.measure(*elements, raw=True, loops=timing.loops, warmup=warmup, progress=advance)
+    return _Run(network.outputs, result.outputs, network.runtime, npu_report(network, result, timing))
