@@ -83,11 +83,22 @@ class ImageInputOptions(InputOptions):
         bool,
         _file_option("--bgr", help="Read an image as B,G,R, which is then --mean's and --std's order too."),
     ] = False
+    fit: Annotated[
+        str | None,
+        _file_option(
+            "--fit", "HOW", help="Resize an image by stretch, crop or letterbox. [default: stretch]"
+        ),
+    ] = None
+    pad: Annotated[
+        int | None, _file_option("--pad", "PIXEL", help="The grey of a letterbox's borders. [default: 114]")
+    ] = None
 
     def options(self) -> ReadOptions:
         mean = None if self.mean is None else parse_numbers("--mean", self.mean)
         std = None if self.std is None else parse_numbers("--std", self.std)
-        return super().options()._replace(mean=mean, std=std, bgr=self.bgr)
+        return (
+            super().options()._replace(mean=mean, std=std, bgr=self.bgr, fit=self.fit, pad=self.pad).checked()
+        )
 
 
 @dataclass(frozen=True)

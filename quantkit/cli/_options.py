@@ -111,10 +111,14 @@ def _items(text: str, separator: str) -> list[str]:
 
 
 def _number(text: str) -> float:
-    numerator, slash, denominator = text.partition("/")
-    if slash:
-        return float(numerator) / float(denominator)
-    return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else float(text)
+    """A number, or a product and quotient of several, such as 0.5*0.25/0.75."""
+    if re.fullmatch(r"[-+]?[0-9]{1,18}", text):
+        return int(text)
+    first, *rest = re.split(r"([*/])", text)
+    value = float(first)
+    for sign, operand in zip(rest[::2], rest[1::2], strict=True):
+        value = value * float(operand) if sign == "*" else value / float(operand)
+    return value
 
 
 def parse_parameters(

@@ -41,7 +41,10 @@ def command(
     reading: ImageInputOptions,
     writing: OutputOptions,
     to: Annotated[str | None, option("--to", "TYPE", help=f"The output's type: {TYPE_NAMES}.")] = None,
-    layout: Annotated[str | None, option("--layout", "FROM:TO", help="Transpose, as in nhwc:nchw.")] = None,
+    layout: Annotated[
+        str | None,
+        option("--layout", "FROM:TO", help="Transpose, as in nhwc:nchw, or unpad, as in nchw16:nchw."),
+    ] = None,
     cast: Annotated[
         bool, option("--cast", help="Truncate to an integer type that has no parameters.")
     ] = False,
