@@ -17,8 +17,6 @@ from quantkit.files import Reader, contents, conversion
 from quantkit.files.conversion import Conversion
 from quantkit.files.description import TensorDescription
 from quantkit.files.destination import checked_format, create_for
-from quantkit.files.destination import refuse_overwriting as refuse_overwriting
-from quantkit.files.destination import warn_of_blurred_codes as warn_of_blurred_codes
 from quantkit.files.formats import FORMATS
 from quantkit.files.opening import open_tensor, open_with, suited_to
 from quantkit.files.options import ReadOptions

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-import typer
 
 from quantkit.cli._console import note, progress
 from quantkit.cli._convert_options import SourceOptions
@@ -14,6 +13,7 @@ from quantkit.cli._options import (
     TYPE_NAMES,
     EncodingOptions,
     Rounding,
+    argument,
     encoding_flags,
     option,
     refuse_unused,
@@ -33,9 +33,7 @@ EXAMPLES = (
 
 
 def command(
-    files: Annotated[
-        list[str], typer.Argument(metavar="IN...", help="Tensor files, or - for standard input.")
-    ],
+    files: Annotated[list[str], argument("IN...", help="Tensor files, or - for standard input.")],
     encoding: EncodingOptions,
     source: SourceOptions,
     reading: ImageInputOptions,
