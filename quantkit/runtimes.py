@@ -118,7 +118,9 @@ RUNTIMES = MappingProxyType(
             fewest_channels=2,
         ),
         "onnx": Runtime(
-            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.LOWEST), fills_nan=True
+            Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.LOWEST),
+            operators="onnx",
+            fills_nan=True,
         ),
         "torch": Runtime(
             Rule(Scaling.FUSED, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.HIGHEST),
