@@ -5,11 +5,33 @@ Each has a portable twin that gives the same bits, and is used on every other CP
 
 from collections.abc import Callable
 
+import llvmlite.binding as llvm
+from numba.core.registry import cpu_target
+
 from quantkit.jit.lanes import Lanes
 from quantkit.jit.target import FEATURES, IS_ARM, IS_X86, REGISTER_BYTES
 
+_SUM_OF_BYTE_PRODUCTS = """
+define i32 @probe(<16 x i8> %a, <16 x i8> %b) {
+  %x = sext <16 x i8> %a to <16 x i32>
+  %y = sext <16 x i8> %b to <16 x i32>
+  %products = mul <16 x i32> %x, %y
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+  ret i32 %sum
+}
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+"""
+
+
+def _target_has_sdot() -> bool:
+    """LLVM knows this from the CPU's name and does not list it as a feature, so see whether it uses it."""
+    triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features)
+    return "sdot" in machine.emit_assembly(llvm.parse_assembly(_SUM_OF_BYTE_PRODUCTS))
+
+
 _HAS_VNNI = IS_X86 and {64: "avx512vnni", 32: "avxvnni"}.get(REGISTER_BYTES) in FEATURES
-_HAS_ARM_DOT = IS_ARM and "dotprod" in FEATURES
+_HAS_ARM_DOT = IS_ARM and _target_has_sdot()
 
 HAS_BYTE_DOT = _HAS_VNNI or _HAS_ARM_DOT
 #: What `add_byte_products` takes with int8 weights.
