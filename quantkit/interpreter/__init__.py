@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,9 +13,8 @@ from quantkit.convert import dequantize
 from quantkit.errors import Hint, InvalidValueError, QuantkitError, QuantkitWarning
 from quantkit.graph import Tensor
 from quantkit.interpreter.operations import Operation, prepare_graph
-from quantkit.interpreter.schedule import Task, schedule
-from quantkit.interpreter.workspace import Workspace
-from quantkit.jit.threads import get_num_threads, map_on_threads
+from quantkit.interpreter.workspace import Runner
+from quantkit.jit.threads import map_on_threads
 from quantkit.models import ModelSource, TensorInfo, open_model, read_graph
 from quantkit.models.model import with_affine
 from quantkit.models.values import input_elements
@@ -80,7 +78,7 @@ class Interpreter:
         self.outputs = tuple(map(_described, self.graph.outputs))
         self.unverified = _unverified(self.operations)
         self._must_warn = bool(self.unverified)
-        self._idle: list[Workspace] = []
+        self._runner = Runner(self.graph, self.operations)
 
     def run(self, *inputs: ArrayLike, raw: bool = False) -> list[np.ndarray]:
         """Run once, and return a list with an array for each output.
@@ -94,16 +92,7 @@ class Interpreter:
         >>> qk.Interpreter("model.tflite").run(codes, raw=True)[0].dtype.name
         'int8'
         """
-        arrays = self._elements(inputs, raw)
-        threads = get_num_threads()
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = None
-        if workspace is None or workspace.threads != threads:
-            workspace = Workspace(self.graph, self._tasks, threads)
-        outputs = workspace.run(arrays)
-        self._idle.append(workspace)  # not after Ctrl-C, when a thread may still be writing to it
+        outputs = self._runner(self._elements(inputs, raw))
         return outputs if raw else list(map(self._real, self.graph.outputs, outputs))
 
     def trace(self, *inputs: ArrayLike, raw: bool = False) -> list[Layer]:
@@ -153,10 +142,6 @@ class Interpreter:
             futures = [executor.submit(_run_all, model, group, raw) for group in groups]
             return [outputs for future in futures for outputs in future.result()]
         return map_on_threads(lambda sample: self.run(sample, raw=raw), samples)
-
-    @cached_property
-    def _tasks(self) -> list[Task]:
-        return schedule(self.graph, self.operations)
 
     def _elements(self, inputs: Sequence[Any], raw: bool) -> Sequence[np.ndarray]:
         if self._must_warn:

@@ -8,9 +8,30 @@ from math import prod
 import numpy as np
 
 from quantkit.graph import Graph, Tensor
-from quantkit.interpreter.schedule import Task
+from quantkit.interpreter.operations import Operation
+from quantkit.interpreter.schedule import Task, schedule
 from quantkit.jit.steps import Program, aligned_empty
-from quantkit.jit.threads import CACHE_LINE
+from quantkit.jit.threads import CACHE_LINE, get_num_threads
+
+
+class Runner:
+    """Computes a graph's outputs from inputs of its own types and shapes. Each caller gets a workspace."""
+
+    def __init__(self, graph: Graph, operations: Sequence[Operation]) -> None:
+        self._graph, self._tasks = graph, schedule(graph, operations)
+        self._idle: list[Workspace] = []
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        threads = get_num_threads()
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = None
+        if workspace is None or workspace.threads != threads:
+            workspace = Workspace(self._graph, self._tasks, threads)
+        outputs = workspace.run(inputs)
+        self._idle.append(workspace)  # not after Ctrl-C, when a thread may still be writing to it
+        return outputs
 
 
 class Workspace:
