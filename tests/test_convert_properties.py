@@ -213,3 +213,31 @@ def test_litert_per_axis_as_it_runs_by_default(dtype, channels):
     interpreter.set_tensor(0, x)
     interpreter.invoke()
     assert_same_bits(qk.quantize(x, encoding, runtime="xnnpack"), interpreter.get_tensor(1))
+
+
+def test_flushing_subnormals_to_zero_changes_nothing():
+    torch = pytest.importorskip("torch")
+    x = np.linspace(-1e-38, 1e-38, 301)
+    tiny, huge = x.astype(np.float32), (x * 3e76).astype(np.float32)
+
+    def results(rows):  # another shape each time, so that nothing comes from a cache
+        small, large = qk.Affine("int8", 1e-40), qk.Affine("int8", 1e38)
+        codes = qk.quantize(np.tile(x, (rows, 1)), small)
+        return [
+            codes[0],
+            qk.dequantize(codes, small)[0],
+            qk.quantize(np.tile(tiny, (rows, 1)), small, runtime="onnx")[0],
+            qk.quantize(np.tile(huge, (rows, 1)), large, runtime="xnnpack")[0],
+        ]
+
+    expected = results(1)
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this CPU has no such mode")
+    try:
+        flushed = results(2)
+        assert not (tiny * np.float32(1)).any()  # the caller's mode is as it was
+    finally:
+        torch.set_flush_denormal(False)
+    for actual, wanted in zip(flushed, expected, strict=True):
+        assert np.unique(wanted).size > 5
+        assert_same_bits(actual, wanted)

@@ -6,7 +6,8 @@ import hashlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -21,6 +22,7 @@ from quantkit.jit import sources
 _CODEGEN_VARIABLES = ("NUMBA_BOUNDSCHECK", "NUMBA_CPU_FEATURES", "NUMBA_CPU_NAME", "NUMBA_ENABLE_AVX")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _METH_FASTCALL = 0x80
+_LONGEST_WAIT = 30  # seconds; the process that holds a lock may have been suspended
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -67,19 +69,17 @@ def direct_address(name: str, *variant: object) -> int:
 
 
 def _load(name: str, variant: tuple[object, ...]) -> _Loaded:
-    module, factory = f"quantkit.kernels.{name}".rsplit(".", 1)
+    factory = name.rsplit(".", 1)[1]
     identity = hashlib.sha256(repr((name, variant)).encode() + _toolchain() + sources.AT_IMPORT)
     symbol = f"{factory}_{identity.hexdigest()[:32]}"
     folder = _private_folder()
     code = _read(folder / symbol) if folder else None
     if code is None:
         _announce_compilation()
-        from quantkit.jit.compiler import compile_to_object
-
-        code = compile_to_object(getattr(import_module(module), factory)(*variant), symbol)
-        # After an upgrade beneath a running process, the code may be a mix of old and new source.
-        if folder and sources.digest() == sources.AT_IMPORT:
-            _write(folder / symbol, code)
+        with _turn_to_compile(folder / symbol if folder else None):
+            code = _read(folder / symbol) if folder else None  # from a process that had its turn first
+            if code is None:
+                code = _compile(name, variant, symbol, folder)
 
     engine = _engine()
     engine.add_object_file(_llvm().ObjectFileRef.from_data(code))
@@ -89,6 +89,42 @@ def _load(name: str, variant: tuple[object, ...]) -> _Loaded:
     new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     function = new_function(ctypes.byref(definition), None, None)
     return _Loaded(function, definition, engine.get_function_address(f"{symbol}_direct"))
+
+
+def _compile(name: str, variant: tuple[object, ...], symbol: str, folder: Path | None) -> bytes:
+    from quantkit.jit.compiler import compile_to_object
+
+    module, factory = f"quantkit.kernels.{name}".rsplit(".", 1)
+    code = compile_to_object(getattr(import_module(module), factory)(*variant), symbol)
+    # After an upgrade beneath a running process, the code may be a mix of old and new source.
+    if folder and sources.digest() == sources.AT_IMPORT:
+        _write(folder / symbol, code)
+    return code
+
+
+@contextlib.contextmanager
+def _turn_to_compile(stored: Path | None) -> Iterator[None]:
+    """Waits while another process compiles the same kernel. The system frees the lock if that one dies."""
+    with contextlib.ExitStack() as stack:
+        # With no lock, as on Windows or after too long a wait, the kernel is merely compiled twice.
+        if stored is not None:
+            with contextlib.suppress(ImportError, OSError):
+                import fcntl
+
+                lock = stack.enter_context(stored.with_suffix(".lock").open("w"))
+                stack.callback(_remove, stored.with_suffix(".lock"))
+                deadline = time.monotonic() + _LONGEST_WAIT
+                while time.monotonic() < deadline:
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.02)
+        yield
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _llvm() -> Any:

@@ -1,6 +1,7 @@
 """JIT policy, and the step from a Numba function to self-contained object code."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -10,7 +11,7 @@ from numba import types
 from numba.core.registry import cpu_target
 
 from quantkit.errors import QuantkitError
-from quantkit.jit.entry import build_entry
+from quantkit.jit.entry import add_entries, call_compiled, call_emitted
 
 # No fast-math. No reference counts or division guards: they defeat vectorising and need Numba's
 # run-time library, which a process that only loads stored code does not have.
@@ -30,6 +31,15 @@ def writes(dtype: str) -> Any:
     return types.Array(numba.from_dtype(np.dtype(dtype)), 1, "C")
 
 
+class Emitted(NamedTuple):
+    """In place of a kernel's function: `emit(code, *arguments)` writes its IR, in `control.py`'s terms.
+
+    That skips Numba's type inference and first round of LLVM, which are most of the time to compile.
+    """
+
+    emit: Callable[..., None]
+
+
 class Kernel(NamedTuple):
     """A Python function for Numba to compile. It allocates nothing, raises nothing and returns an int.
 
@@ -37,7 +47,7 @@ class Kernel(NamedTuple):
     arrives as one tuple, and is passed by the caller as separate arguments.
     """
 
-    function: Callable[..., int]
+    function: Callable[..., int] | Emitted
     arguments: tuple[Any, ...]
 
 
@@ -51,14 +61,25 @@ def outlined(function: Callable[..., Any]) -> Any:
     return numba.njit(**_POLICY)(function)
 
 
+def _module_with_entries(kernel: Kernel, symbol: str) -> Any:
+    entries = cpu_target.target_context.create_module(symbol)
+    if isinstance(kernel.function, Emitted):
+        body = partial(call_emitted, cpu_target.target_context, kernel.function.emit, kernel.arguments)
+        add_entries(entries, body, kernel.arguments, symbol)
+        return llvm.parse_assembly(str(entries))
+    signature = INTEGER(*kernel.arguments)
+    compiled = numba.njit(signature, **_POLICY)(kernel.function).overloads[signature.args]
+    add_entries(entries, partial(call_compiled, compiled), signature.args, symbol)
+    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    module.link_in(llvm.parse_assembly(str(entries)))
+    return module
+
+
 def optimized_module(kernel: Kernel, symbol: str) -> tuple[Any, Any]:
     """The LLVM module that exports only the two entries, and the machine that it was optimized for."""
     if numba.config.DISABLE_JIT:
         raise QuantkitError("quantkit cannot compile its kernels while NUMBA_DISABLE_JIT is set")
-    signature = INTEGER(*kernel.arguments)
-    compiled = numba.njit(signature, **_POLICY)(kernel.function).overloads[signature.args]
-    module = llvm.parse_assembly(compiled.library.get_llvm_str())
-    module.link_in(llvm.parse_assembly(str(build_entry(compiled, symbol))))
+    module = _module_with_entries(kernel, symbol)
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and not value.name.startswith((symbol, "llvm.")):
             value.linkage = "internal"

@@ -1,12 +1,19 @@
-"""Indices, buffers, variables and loops, for kernels whose inner loops are written on `Lanes`."""
+"""Indices, buffers, variables and control flow, for kernels that are written on `Lanes`.
+
+The Python in such a kernel runs once, while the kernel is built. So a Python `if` or `for` chooses what code
+there is, whereas `loop`, `Code.when` and `Code.repeat_while` are decided each time that code runs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
 from quantkit.jit import memory
@@ -14,10 +21,14 @@ from quantkit.jit.lanes import Lanes, llvm_type
 
 
 class Index:
-    """A 64-bit integer that is known when the kernel runs."""
+    """A 64-bit integer that is known when the kernel runs. Comparing two gives a condition, for `Code`."""
 
     def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value = builder, value
+        self.builder, self._value = builder, value
+
+    @property
+    def value(self) -> Any:
+        return self._value
 
     def _with(self, instruction: str, other: Index | int) -> Index:
         return Index(self.builder, getattr(self.builder, instruction)(self.value, _raw(other)))
@@ -35,8 +46,30 @@ class Index:
         """Of numbers that are not negative."""
         return self._with("udiv", other)
 
+    def __mod__(self, other: Index | int) -> Index:
+        """Of numbers that are not negative."""
+        return self._with("urem", other)
+
     def __lt__(self, other: Index | int) -> Any:
         return self.builder.icmp_signed("<", self.value, _raw(other))
+
+    def __le__(self, other: Index | int) -> Any:
+        return self.builder.icmp_signed("<=", self.value, _raw(other))
+
+    def __gt__(self, other: Index | int) -> Any:
+        return self.builder.icmp_signed(">", self.value, _raw(other))
+
+    def __ge__(self, other: Index | int) -> Any:
+        return self.builder.icmp_signed(">=", self.value, _raw(other))
+
+    def equals(self, other: Index | int) -> Any:
+        return self.builder.icmp_signed("==", self.value, _raw(other))
+
+    def times_fraction(self, numerator: Index) -> Index:
+        """`self * numerator // 2**64`, both taken as unsigned. It stands in for a slow division."""
+        builder, wide = self.builder, ir.IntType(128)
+        product = builder.mul(builder.zext(self.value, wide), builder.zext(numerator.value, wide))
+        return Index(builder, builder.trunc(builder.lshr(product, wide(64)), cgutils.intp_t))
 
     def at_most(self, limit: Index | int) -> Index:
         return Index(self.builder, self.builder.select(self < limit, self.value, _raw(limit)))
@@ -46,6 +79,24 @@ class Index:
         return Lanes.splat(
             self.builder, self.builder.trunc(self.value, llvm_type(np.dtype(dtype))), dtype, count
         )
+
+
+class Counter(Index):
+    """An index that changes. Each use reads what it holds at that point."""
+
+    def __init__(self, builder: Any, first: Index | int) -> None:
+        super().__init__(builder, cgutils.alloca_once(builder, cgutils.intp_t))
+        self.set(first)
+
+    @property
+    def value(self) -> Any:
+        return self.builder.load(self._value)
+
+    def set(self, value: Index | int) -> None:
+        self.builder.store(_raw(value), self._value)
+
+    def add(self, amount: Index | int) -> None:
+        self.set(self + amount)
 
 
 def _raw(index: Index | int) -> Any:
@@ -69,6 +120,14 @@ class Buffer:
     def __add__(self, offset: Index | int) -> Buffer:
         data = self.builder.gep(self._data, [_raw(offset)])
         return Buffer(self.context, self.dtype.name, data, self._start + offset, self.size)
+
+    @property
+    def address(self) -> Index:
+        return Index(self.builder, self.builder.ptrtoint(self._data, cgutils.intp_t))
+
+    @property
+    def unchecked_pointer(self) -> Any:
+        return self._data
 
     def pointer(self, count: Index | int) -> Any:
         """For an access to the first `count` elements."""
@@ -118,6 +177,58 @@ def loop(start: Index | int, stop: Index, step: int = 1) -> Iterator[Index]:
     identity = builder.module.add_metadata([f"loop {len(builder.module.metadata)}"])
     identity.operands = (identity, rolled)
     last_block.terminator.set_metadata("llvm.loop", identity)
+
+
+class Code:
+    """The body of an `Emitted` kernel. It returns 0 if it reaches its end."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self._context, self.builder = context, builder
+
+    def argument(self, kind: Any, words: Iterator[Any]) -> Any:
+        """A `Buffer`, an `Index` or a named tuple of those, from as many words as the Numba type takes."""
+        builder = self.builder
+        if isinstance(kind, types.BaseNamedTuple):
+            return kind.instance_class(*(self.argument(member, words) for member in kind))
+        if not isinstance(kind, types.Array):
+            return Index(builder, next(words))
+        dtype = np.dtype(kind.dtype.name)
+        data = builder.inttoptr(next(words), llvm_type(dtype).as_pointer())
+        size = Index(builder, next(words)) // dtype.itemsize
+        return Buffer(self._context, dtype.name, data, Index(builder, _raw(0)), size)
+
+    def counter(self, first: Index | int = 0) -> Counter:
+        return Counter(self.builder, first)
+
+    def all(self, *conditions: Any) -> Any:
+        return reduce(self.builder.and_, conditions)
+
+    def select(self, condition: Any, if_true: Index | int, if_false: Index | int) -> Index:
+        return Index(self.builder, self.builder.select(condition, _raw(if_true), _raw(if_false)))
+
+    def when(self, *conditions: Any) -> Any:
+        """A `with` block that runs only if all the conditions hold."""
+        return self.builder.if_then(self.all(*conditions))
+
+    def either(self, *conditions: Any) -> Any:
+        """Gives two `with` blocks: one that runs if all the conditions hold, and one that runs if not."""
+        return self.builder.if_else(self.all(*conditions))
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Any]) -> Iterator[None]:
+        """A `with` block that runs for as long as the condition holds."""
+        builder = self.builder
+        test, body, after = (builder.append_basic_block(name) for name in ("test", "body", "after"))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(condition(), body, after)
+        builder.position_at_end(body)
+        yield
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    def leave(self, result: Index | int) -> None:
+        self._context.call_conv.return_value(self.builder, _raw(result))
 
 
 def unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:

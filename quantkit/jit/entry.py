@@ -4,13 +4,16 @@ A call through ctypes costs more than converting a small array. The CPython entr
 and the buffer protocol refuses arrays that are strided or wrongly read-only.
 """
 
-from collections.abc import Iterator
-from itertools import count
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count, islice
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+
+from quantkit.jit.control import Code
+from quantkit.jit.target import ieee_float_mode
 
 _POINTER, _SIZE, _INT, _LONG = cgutils.voidptr_t, cgutils.intp_t, ir.IntType(32), ir.IntType(64)
 _VOID = ir.VoidType()
@@ -19,6 +22,9 @@ _BUFFER = ir.LiteralStructType([_POINTER, _POINTER, _SIZE, ir.ArrayType(_LONG, 8
 #: Takes the arguments as 64-bit words, a buffer as its address and its size in bytes, and a place for the
 #: result. Returns whether the kernel raised, as a failed bounds check does.
 DIRECT_ENTRY = ir.FunctionType(_INT, [_LONG.as_pointer(), _LONG.as_pointer()])
+#: Emits the call of a kernel, from a builder and the words of its arguments. Gives the result, and whether
+#: the kernel raised.
+Body: TypeAlias = Callable[[Any, Iterator[Any]], tuple[Any, Any]]
 
 
 class _PythonEntry:
@@ -86,29 +92,64 @@ def _from_words(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> 
     return array._getvalue()
 
 
-def _direct_entry(compiled: Any, module: Any, symbol: str) -> Any:
+def call_compiled(compiled: Any, builder: Any, words: Iterator[Any]) -> tuple[Any, Any]:
+    """The `Body` of a kernel that Numba has compiled."""
     context, signature = compiled.target_context, compiled.signature
-    function = ir.Function(module, DIRECT_ENTRY, symbol)
-    function.attributes.add("noinline")  # or the kernel's code would be there twice
-    builder = ir.IRBuilder(function.append_basic_block())
-    words = (builder.load(builder.gep(function.args[0], [_SIZE(index)])) for index in count())
     arguments = [_from_words(context, builder, kind, words) for kind in signature.args]
-    kernel = context.declare_function(module, compiled.fndesc)
+    kernel = context.declare_function(builder.module, compiled.fndesc)
     status, result = context.call_conv.call_function(
         builder, kernel, signature.return_type, signature.args, arguments
     )
-    builder.store(result, function.args[1])
-    builder.ret(builder.zext(status.is_error, _INT))
-    return function
+    return result, status.is_error
 
 
-def build_entry(compiled: Any, symbol: str) -> Any:
-    """A module with `symbol`, a METH_FASTCALL function that runs `compiled` without the GIL, and its twin
-    `symbol_direct`."""
-    module = compiled.target_context.create_module(symbol)
-    direct, entry = _direct_entry(compiled, module, f"{symbol}_direct"), _PythonEntry(module, symbol)
+def call_emitted(
+    context: Any, emit: Callable[..., None], kinds: Sequence[Any], builder: Any, words: Iterator[Any]
+) -> tuple[Any, Any]:
+    """The `Body` of an `Emitted` kernel. Numba's calling convention lets a bounds check raise."""
+    given = list(islice(words, _word_count(kinds)))
+    convention, word_types = context.call_conv, [types.int64] * len(given)
+    function = ir.Function(builder.module, convention.get_function_type(types.int64, word_types), "emitted")
+    code = Code(context, ir.IRBuilder(function.append_basic_block()))
+    own_words = iter(convention.get_arguments(function))
+    emit(code, *(code.argument(kind, own_words) for kind in kinds))
+    if not code.builder.block.is_terminated:
+        code.leave(0)
+    status, result = convention.call_function(builder, function, types.int64, word_types, given)
+    return result, status.is_error
+
+
+def _word_count(kinds: Iterable[Any]) -> int:
+    return sum(
+        _word_count(kind) if isinstance(kind, types.BaseTuple) else 2 if isinstance(kind, types.Array) else 1
+        for kind in kinds
+    )
+
+
+def _direct_entry(module: Any, body: Body, symbol: str) -> Any:
+    inner, outer = (ir.Function(module, DIRECT_ENTRY, name) for name in (f"body_of_{symbol}", symbol))
+    inner.attributes.add("noinline")
+    builder = ir.IRBuilder(inner.append_basic_block())
+    words = (builder.load(builder.gep(inner.args[0], [_SIZE(index)])) for index in count())
+    result, raised = body(builder, words)
+    builder.store(result, inner.args[1])
+    builder.ret(builder.zext(raised, _INT))
+
+    builder = ir.IRBuilder(outer.append_basic_block())
+    with ieee_float_mode(builder):
+        status = builder.call(inner, outer.args)
+    builder.ret(status)
+    return outer
+
+
+def add_entries(module: Any, body: Body, kinds: Sequence[Any], symbol: str) -> None:
+    """Adds `symbol`, a METH_FASTCALL function that runs a kernel without the GIL, and `symbol_direct`.
+
+    `kinds` are the Numba types of the kernel's arguments.
+    """
+    direct, entry = _direct_entry(module, body, f"{symbol}_direct"), _PythonEntry(module, symbol)
     builder = entry.builder
-    words = [word for kind in compiled.signature.args for word in entry.take(kind)]
+    words = [word for kind in kinds for word in entry.take(kind)]
     block, result = cgutils.alloca_once(builder, _LONG, len(words)), cgutils.alloca_once(builder, _LONG)
     for index, word in enumerate(words):
         builder.store(word, builder.gep(block, [_SIZE(index)]))
@@ -117,4 +158,3 @@ def build_entry(compiled: Any, symbol: str) -> Any:
     entry.call("PyEval_RestoreThread", _VOID, thread)
     entry.fail_if(cgutils.is_not_null(builder, raised), is_reported=False)
     entry.leave(entry.call("PyLong_FromLongLong", _POINTER, builder.load(result)))
-    return module

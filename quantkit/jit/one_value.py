@@ -10,6 +10,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
 
+from quantkit.arrays import keeps_subnormals
 from quantkit.errors import InvalidTypeError, QuantkitError
 from quantkit.jit.lanes import Lanes
 
@@ -50,6 +51,7 @@ def on_one_lane(formula: Callable[..., Lanes], result: str, *dtypes: str) -> Any
 def also_in_njit(function: Function) -> Function:
     """Runs `function` as it is for Python, and compiles it where @njit code calls it."""
 
+    @keeps_subnormals
     @wraps(function)
     def public(*arguments: Any, **options: Any) -> Any:
         try:

@@ -3,7 +3,8 @@
 Every function here has a portable form, and both forms give the same bits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
@@ -28,6 +29,8 @@ HAS_FLOAT16 = IS_ARM or (_HAS_AVX and "f16c" in FEATURES)
 CONVERTIBLE = 2.0**18
 _FLOATS_PER_REGISTER = REGISTER_BYTES // 4
 _INT32 = ir.IntType(32)
+# The control register's bits for flushing subnormals to zero and for directed rounding: FPCR's or MXCSR's.
+_UNUSUAL_FLOAT_MODES = 0x03C8_0001 if IS_ARM else 0xE040
 
 
 def _fills_x86_registers(lanes: Lanes, registers: int) -> bool:
@@ -116,14 +119,66 @@ def nearest_int32(t: Lanes) -> Lanes:
     return (abs(t) < 2.0**31).select(t.function("rint"), -(2.0**31)).astype("int32")
 
 
+def shuffled(values: Lanes, indices: Lanes) -> Lanes:
+    """The lane of `values` at each of these int32 indices, which are known only when the kernel runs."""
+    builder = values.builder
+    if _HAS_AVX2 and values.count == _FLOATS_PER_REGISTER and values.dtype.itemsize == 4:
+        name = "avx512.permvar.si.512" if REGISTER_BYTES == 64 else "avx2.permd"
+        picked = values.call(
+            f"llvm.x86.{name}", indices.value.type, values.view("int32").value, indices.value
+        )
+        return Lanes(builder, picked, "int32").view(values.dtype)
+    picked = values.value
+    for lane in map(_INT32, range(values.count)):
+        value = builder.extract_element(values.value, builder.extract_element(indices.value, lane))
+        picked = builder.insert_element(picked, value, lane)
+    return Lanes(builder, picked, values.dtype)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _float_mode(builder: Any) -> Any:
+    if IS_ARM:
+        return _call(builder, "llvm.aarch64.get.fpcr", ir.IntType(64))
+    slot = cgutils.alloca_once(builder, _INT32)
+    _call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), slot)
+    return builder.load(slot)
+
+
+def _set_float_mode(builder: Any, mode: Any) -> None:
+    if IS_ARM:
+        _call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), mode)
+    else:
+        _call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), cgutils.alloca_once_value(builder, mode))
+
+
+@contextmanager
+def ieee_float_mode(builder: Any) -> Iterator[None]:
+    """Code that is emitted inside keeps subnormals and rounds to nearest, whatever the thread was set to.
+
+    It must be a call that is never inlined, or LLVM may move arithmetic out of it.
+    """
+    if not (IS_X86 or IS_ARM):
+        yield
+        return
+    mode = _float_mode(builder)
+    unusual = builder.and_(mode, mode.type(_UNUSUAL_FLOAT_MODES))
+    with builder.if_then(cgutils.is_not_null(builder, unusual), likely=False):
+        _set_float_mode(builder, builder.xor(mode, unusual))
+    yield
+    with builder.if_then(cgutils.is_not_null(builder, unusual), likely=False):
+        _set_float_mode(builder, mode)
+
+
 def pause(builder: Any) -> None:
     """Tell the CPU that this loop only waits."""
     if IS_X86:
-        kind = ir.FunctionType(ir.VoidType(), [])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+        _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
 
 def let_others_run(builder: Any) -> None:
     """Offer this core to another thread."""
-    name = "SwitchToThread" if "windows" in _triple else "sched_yield"
-    builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(_INT32, []), name), [])
+    _call(builder, "SwitchToThread" if "windows" in _triple else "sched_yield", _INT32)

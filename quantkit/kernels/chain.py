@@ -7,12 +7,10 @@ that nobody has begun, so a thread that is late or never comes holds up no one. 
 
 from typing import Any
 
-from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from quantkit.jit.compiler import INTEGER, Kernel, reads, writes
+from quantkit.jit.compiler import INTEGER, Emitted, Kernel, reads, writes
+from quantkit.jit.control import Buffer, Code, Index, loop
 from quantkit.jit.entry import DIRECT_ENTRY
 from quantkit.jit.steps import COUNTER_STRIDE
 from quantkit.jit.target import let_others_run, pause
@@ -21,74 +19,59 @@ _SPINS_BEFORE_YIELDING = 2000
 _FAILURES = 1  # the word beside the first counter
 
 
-def _atomic(operation: str) -> Any:
-    """An intrinsic that applies `operation` to `counters[at]`, and gives what was there before."""
-
-    @intrinsic
-    def apply(_: Any, counters: Any, at: Any, value: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointer = builder.gep(
-                context.make_array(counters)(context, builder, arguments[0]).data, [arguments[1]]
-            )
-            if operation == "load":
-                return builder.load_atomic(pointer, "acquire", 8)
-            return builder.atomic_rmw(operation, pointer, arguments[2], "acq_rel")
-
-        return INTEGER(counters, INTEGER, INTEGER), emit
-
-    return apply
+def _read(counter: Buffer) -> Index:
+    return Index(counter.builder, counter.builder.load_atomic(counter.pointer(1), "acquire", 8))
 
 
-_load, _raise_to, _add = _atomic("load"), _atomic("max"), _atomic("add")
+def _change(counter: Buffer, operation: str, value: Any) -> Index:
+    """Applies "add" or "max" atomically, and gives what was there before."""
+    return Index(counter.builder, counter.builder.atomic_rmw(operation, counter.pointer(1), value, "acq_rel"))
 
 
-@intrinsic
-def _fails(_: Any, address: Any, words: Any) -> Any:
+def _count(counter: Buffer) -> None:
+    _change(counter, "add", cgutils.intp_t(1))
+
+
+def _fails(address: Index, words: Index) -> Any:
     """Calls a kernel's direct entry."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        result = cgutils.alloca_once(builder, ir.IntType(64), zfill=True)
-        function = builder.inttoptr(arguments[0], DIRECT_ENTRY.as_pointer())
-        error = builder.call(function, [builder.inttoptr(arguments[1], DIRECT_ENTRY.args[0]), result])
-        return builder.or_(
-            cgutils.is_not_null(builder, error), cgutils.is_not_null(builder, builder.load(result))
-        )
-
-    return types.boolean(INTEGER, INTEGER), emit
+    builder = address.builder
+    result = cgutils.alloca_once(builder, cgutils.intp_t, zfill=True)
+    function = builder.inttoptr(address.value, DIRECT_ENTRY.as_pointer())
+    error = builder.call(function, [builder.inttoptr(words.value, DIRECT_ENTRY.args[0]), result])
+    return builder.or_(
+        cgutils.is_not_null(builder, error), cgutils.is_not_null(builder, builder.load(result))
+    )
 
 
-@intrinsic
-def _pause(_: Any) -> Any:
-    return types.void(), lambda context, builder, signature, arguments: pause(builder)
-
-
-@intrinsic
-def _let_others_run(_: Any) -> Any:
-    return types.void(), lambda context, builder, signature, arguments: let_others_run(builder)
+def _wait(code: Code, counter: Buffer, target: Index) -> None:
+    spins = code.counter()
+    with code.repeat_while(lambda: _read(counter) < target):
+        spins.add(1)
+        with code.either(spins < _SPINS_BEFORE_YIELDING) as (briefly, for_long):
+            with briefly:
+                pause(code.builder)
+            with for_long:
+                let_others_run(code.builder)  # the thread that we wait for may need this core
 
 
 def walk() -> Kernel:
     """For each step, `table` has the kernel's address, the number of parts, and each part's arguments."""
 
-    def loop(thread: int, run: int, table: Any, counters: Any) -> int:
-        at, done = 0, 0
-        while at < table.size:
-            address, parts = table[at], table[at + 1]
-            for turn in range(parts if thread < parts else 0):
-                part = thread + turn - (parts if thread + turn >= parts else 0)
-                taken = done + (1 + part) * COUNTER_STRIDE
-                if _load(counters, taken, 0) < run and _raise_to(counters, taken, run) < run:
-                    if _fails(address, table[at + 2 + part]):
-                        _add(counters, _FAILURES, 1)
-                    _add(counters, done, 1)
-            spins = 0
-            while _load(counters, done, 0) < run * parts:
-                spins += 1
-                if spins < _SPINS_BEFORE_YIELDING:
-                    _pause()
-                else:
-                    _let_others_run()  # the thread that we wait for may need this core
-            at, done = at + 2 + parts, done + (1 + parts) * COUNTER_STRIDE
-        return _load(counters, _FAILURES, 0) if table.size else 0
+    def emit(code: Code, thread: Index, run: Index, table: Buffer, counters: Buffer) -> None:
+        at, first_counter = code.counter(), code.counter()
+        with code.repeat_while(lambda: at < table.size):
+            address, parts, done = table[at], table[at + 1], counters + first_counter
+            with code.when(thread < parts), loop(thread, thread + parts) as turn:
+                part = code.select(turn < parts, turn, turn - parts)
+                taken = done + (part + 1) * COUNTER_STRIDE
+                with code.when(_read(taken) < run), code.when(_change(taken, "max", run.value) < run):
+                    with code.when(_fails(address, table[at + 2 + part])):
+                        _count(counters + _FAILURES)
+                    _count(done)
+            _wait(code, done, run * parts)
+            at.add(parts + 2)
+            first_counter.add((parts + 1) * COUNTER_STRIDE)
+        with code.when(table.size > 0):
+            code.leave(_read(counters + _FAILURES))
 
-    return Kernel(loop, (INTEGER, INTEGER, reads("int64"), writes("int64")))
+    return Kernel(Emitted(emit), (INTEGER, INTEGER, reads("int64"), writes("int64")))

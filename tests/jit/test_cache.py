@@ -35,8 +35,8 @@ def test_a_kernel_is_compiled_once_and_again_when_damaged(tmp_path):
 
 
 def test_eight_processes_start_on_a_cold_cache(tmp_path):
-    for process in [start(tmp_path) for _ in range(8)]:
-        assert process.communicate() in [(COMPILED, ""), (LOADED, "")]
+    results = [process.communicate() for process in [start(tmp_path) for _ in range(8)]]
+    assert sorted(results) == [(LOADED, "")] * 7 + [(COMPILED, "")]
     assert run(tmp_path) == LOADED
     assert len(list((tmp_path / "kernels").iterdir())) == 1
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.jit.cache import load_kernel
-from quantkit.jit.steps import Call, Step, aligned_copy
+from quantkit.jit.steps import Call, Step, aligned_empty
 from quantkit.jit.threads import ELEMENTS_PER_THREAD, run_ranges
-from quantkit.kernels.elementwise.rows import Access, Shape, lay_out
+from quantkit.kernels.elementwise.rows import RUN_PADDING, Access, Blocks, Shape, lay_out, lay_out_blocks
 
 _GRAIN = 1 << 14
 _BEYOND_CACHE_BYTES = 1 << 24
@@ -24,11 +24,19 @@ def _tiled(array: np.ndarray, tile: np.ndarray | None) -> np.ndarray:
     return array if tile is None else array.ravel().take(tile)
 
 
+def _stored(parameter: np.ndarray) -> memoryview:
+    """A copy that starts on a cache line, and may be read a little past its end."""
+    copy = aligned_empty((parameter.size + RUN_PADDING) * parameter.itemsize).view(parameter.dtype)
+    copy[: parameter.size], copy[parameter.size :] = parameter.ravel(), 0
+    return copy.data
+
+
 class Loop:
     """An element-wise kernel, bound to the shapes of its inputs and to its parameters.
 
     `kernel` names a factory and its variant. The kernel's operands are the inputs and then the
-    `parameters`, which broadcast against them. `constants` are int32 or float32 bits.
+    `parameters`, which broadcast against them, or have one value for each of the `blocks`.
+    `constants` are int32 or float32 bits.
     """
 
     def __init__(
@@ -38,31 +46,34 @@ class Loop:
         input_shapes: Sequence[Shape],
         parameters: Sequence[np.ndarray] = (),
         constants: Sequence[int] | np.ndarray = (),
+        blocks: Blocks | None = None,
     ) -> None:
         self._dtype = dtype
         self._shape = broadcast_shape(*input_shapes)
         self._size = prod(self._shape)
-        # A 0-d input is one element of a row, and a 0-d parameter is fixed along it.
-        shapes = (*(shape or (1,) for shape in input_shapes), *(each.shape for each in parameters))
-        rows = lay_out(self._shape or (1,), shapes)
         count = len(input_shapes)
+        if blocks is None:
+            # A 0-d input is one element of a row, and a 0-d parameter is fixed along it.
+            shapes = (*(shape or (1,) for shape in input_shapes), *(each.shape for each in parameters))
+            rows = lay_out(self._shape or (1,), shapes, count)
+        else:
+            rows, parameters = lay_out_blocks(self._shape, blocks, parameters)
         self._variant, self._input_tiles = kernel, rows.tiles[:count]
-        self._access = Access(count, rows.streams, rows.are_short, bypasses_cache=False)
+        self._access = Access(count, rows.streams, rows.are_short, bypasses_cache=False, in_runs=rows.in_runs)
         self._bound = (
             rows.geometry,
+            rows.run_indices,
             np.array(constants, np.int64).astype(np.int32).tobytes(),
-            *(
-                aligned_copy(_tiled(*pair)).ravel().data
-                for pair in zip(parameters, rows.tiles[count:], strict=True)
-            ),
+            *(_stored(_tiled(*pair)) for pair in zip(parameters, rows.tiles[count:], strict=True)),
         )
+        #: `fill_new(out, *inputs)` is `run` with no checks, for an `out` that was just made. `fill_given` is
+        #: for one that the caller had. They give 1, and do nothing, if `out` overlaps an input.
+        self.fill_new: Callable[..., int] = self._fill
+        self.fill_given = self.fill_new
         # Most calls are short enough for each line of Python to show, so those go straight to the kernel.
-        self._fill_new: Callable[..., int] = self._fill
-        #: `fill_given(out, *inputs)` is `run` with no checks. It gives 1, and does nothing, if they overlap.
-        self.fill_given = self._fill_new
         if self._size < 2 * ELEMENTS_PER_THREAD and all(tile is None for tile in self._input_tiles):
             whole = partial(load_kernel(*kernel, self._access), 0, self._size, *self._bound)
-            self._fill_new = self.fill_given = whole
+            self.fill_new = self.fill_given = whole
         elif self._size * dtype.itemsize >= _BEYOND_CACHE_BYTES and rows.length >= _SHORTEST_BYPASSING_ROW:
             # Not for a new array: the system zeroes its pages on first touch, which puts them in the cache.
             self.fill_given = partial(self._fill, bypasses_cache=True)
@@ -89,7 +100,7 @@ class Loop:
         """The result for contiguous inputs of the planned shapes, in `out` if that is given."""
         if out is None:
             out = np.empty(self._shape, self._dtype)
-            self._fill_new(out, *inputs)
+            self.fill_new(out, *inputs)
             return out
         if type(out) is not np.ndarray or out.dtype is not self._dtype or out.shape != self._shape:
             check_out(out, self._dtype, self._shape)

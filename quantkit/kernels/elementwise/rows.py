@@ -11,6 +11,8 @@ import numpy as np
 
 Shape = tuple[int, ...]
 
+#: A parameter in runs is read a register at a time, so this many elements must follow its last one.
+RUN_PADDING = 16
 _VECTOR = 64  # the widest that any CPU gets
 _LONG_ROW = 256  # the cost of starting a row no longer shows
 _TILE_IN_CACHE = 2048  # elements an operand may grow to and stay in the first-level cache
@@ -20,18 +22,39 @@ _LARGEST_TILE = 1 << 18  # no operand is ever expanded beyond this
 class Access(NamedTuple):
     """How a kernel touches memory. It is the last part of every element-wise kernel's variant."""
 
-    inputs: int  # how many operands come with each call; the rest are parameters
-    streams: tuple[bool, ...]  # whether each operand advances along a row
-    short_rows: bool  # whether starting a row costs enough to deserve a loop of its own
-    bypasses_cache: bool  # whether the output goes straight to memory
+    #: How many operands come with each call. The rest are parameters, which are bound once.
+    inputs: int
+    #: Whether each operand advances along a row.
+    streams: tuple[bool, ...]
+    #: Whether starting a row costs enough to deserve a loop of its own.
+    short_rows: bool
+    #: Whether the output goes straight to memory.
+    bypasses_cache: bool
+    #: Which parameters advance only once in each run of columns, as the scales of blocks do.
+    in_runs: tuple[int, ...] = ()
+
+
+class Blocks(NamedTuple):
+    """Parameters that change every `size` elements along an axis. The last block may be short."""
+
+    axis: int
+    size: int
 
 
 class Rows(NamedTuple):
+    """The way through an output and its operands."""
+
     length: int
     are_short: bool
-    geometry: bytes  # the row length; then size and operand strides of each outer dimension, innermost first
+    #: As int64: the row length, the run length and 2**64 over it. Then for each outer dimension, innermost
+    #: first, its size and each operand's stride.
+    geometry: bytes
     streams: tuple[bool, ...]
-    tiles: tuple[np.ndarray | None, ...]  # for an operand that is repeated to lengthen rows, its indices
+    #: For an operand that is repeated to lengthen the rows, the indices that repeat it.
+    tiles: tuple[np.ndarray | None, ...]
+    in_runs: tuple[int, ...]
+    #: `column // run` as int32, for a run and a register more. It spreads parameters over a register's lanes.
+    run_indices: bytes
 
 
 def _merged(shape: Shape, operand_shapes: Sequence[Shape]) -> tuple[list[int], list[list[int]]]:
@@ -76,9 +99,18 @@ def _rows_to_join(sizes: list[int], operands: list[list[int]]) -> int:
     return joined
 
 
+def _parameters_in_runs(sizes: list[int], operands: list[list[int]], inputs: int) -> tuple[int, ...]:
+    """The parameters with one value a row, if rows are shorter than a vector and could join but for them."""
+    if len(sizes) < 2 or sizes[-1] >= _VECTOR:
+        return ()
+    partial = [index for index, each in enumerate(operands) if each[-2:] not in (sizes[-2:], [1, 1])]
+    can_run = all(index >= inputs and operands[index][-1] == 1 for index in partial)
+    return tuple(partial) if can_run else ()
+
+
 @lru_cache(maxsize=256)
-def lay_out(shape: Shape, operand_shapes: tuple[Shape, ...]) -> Rows:
-    """How to walk an output of `shape`, which the operands broadcast to."""
+def lay_out(shape: Shape, operand_shapes: tuple[Shape, ...], inputs: int) -> Rows:
+    """How to walk an output of `shape`, which the operands broadcast to. The first `inputs` are inputs."""
     sizes, operands = _merged(shape, operand_shapes)
     tiles: list[np.ndarray | None] = [None] * len(operands)
     if not sizes or 0 in sizes:
@@ -100,14 +132,58 @@ def lay_out(shape: Shape, operand_shapes: tuple[Shape, ...]) -> Rows:
         for dimensions in (sizes, *operands):
             del dimensions[-2]
 
-    geometry = [sizes[-1]]
-    for axis in reversed(range(len(sizes) - 1)):
-        geometry += [sizes[axis], *(prod(each[axis + 1 :]) if each[axis] > 1 else 0 for each in operands)]
-    if len(sizes) == 1:
-        geometry += [1, *(0 for _ in operands)]
+    run, in_runs = 1, _parameters_in_runs(sizes, operands, inputs)
+    if in_runs:
+        run = sizes[-1]
+        for dimensions in (sizes, *operands):
+            dimensions[-2:] = [prod(dimensions[-2:])]
     # One element streams too, so that it needs no kernel of its own.
     streams = tuple(
         each[-1] > 1 or given == shape != () for each, given in zip(operands, operand_shapes, strict=True)
     )
+    return _rows(sizes, operands, streams, tuple(tiles), run, in_runs)
+
+
+def lay_out_blocks(
+    shape: Shape, blocks: Blocks, parameters: Sequence[np.ndarray]
+) -> tuple[Rows, Sequence[np.ndarray]]:
+    """How to walk one input of `shape`, and its parameters, each of which is 0-d or has one value a block."""
+    outer, length, inner = prod(shape[: blocks.axis]), shape[blocks.axis], prod(shape[blocks.axis + 1 :])
+    size = min(blocks.size, length)
+    count = -(-length // size)
+    # If only the tensor's very last block is short, the loop simply stops early. Otherwise:
+    if length % size and outer > 1:
+        if inner == 1:  # each row is a series of runs, and starts a new one
+            operands = [[outer, length], *([outer, count] if each.ndim else [1, 1] for each in parameters)]
+            streams = tuple(each[-1] > 1 for each in operands)
+            in_runs = tuple(index for index in range(1, len(operands)) if streams[index])
+            return _rows(
+                [outer, length], operands, streams, (None,) * len(operands), size, in_runs
+            ), parameters
+        # Cut the blocks into smaller ones, of a size that leaves none short.
+        owners = np.arange(0, length, gcd(length, size)) // size
+        parameters = [each.take(owners, blocks.axis) if each.ndim else each for each in parameters]
+        size, count = gcd(length, size), owners.size
+    whole = outer, count, size, inner
+    shapes = ((outer, count, 1, inner) if each.ndim else () for each in parameters)
+    return lay_out(whole, (whole, *shapes), 1), parameters
+
+
+def _rows(
+    sizes: list[int],
+    operands: list[list[int]],
+    streams: tuple[bool, ...],
+    tiles: tuple[np.ndarray | None, ...],
+    run: int,
+    in_runs: tuple[int, ...],
+) -> Rows:
+    geometry = [sizes[-1], run, -(-(2**64) // run) if in_runs else 0]
+    for axis in reversed(range(len(sizes) - 1)):
+        geometry += [sizes[axis], *(prod(each[axis + 1 :]) if each[axis] > 1 else 0 for each in operands)]
+    if len(sizes) == 1:
+        geometry += [1, *(0 for _ in operands)]
     are_short = len(sizes) > 1 and sizes[-1] < _LONG_ROW
-    return Rows(sizes[-1], are_short, np.array(geometry, np.int64).tobytes(), streams, tuple(tiles))
+    run_indices = (np.arange(run + RUN_PADDING, dtype=np.int32) // run).tobytes() if in_runs else b""
+    return Rows(
+        sizes[-1], are_short, np.array(geometry, np.uint64).tobytes(), streams, tiles, in_runs, run_indices
+    )
