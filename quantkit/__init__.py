@@ -15,6 +15,7 @@ _NAMES_BY_MODULE = {
     "comparison.ranking": ("top_k",),
     "calibration.statistics": ("Statistics",),
     "convert": ("count_losses", "dequantize", "quantize", "requantize"),
+    "convert.packing": ("pack", "unpack"),
     "encodings": ("Affine", "Encoding", "FixedPoint", "Plain"),
     "errors": ("QuantkitError", "QuantkitWarning"),
     "files": ("load", "save"),

@@ -11,6 +11,8 @@ from .convert import count_losses as count_losses
 from .convert import dequantize as dequantize
 from .convert import quantize as quantize
 from .convert import requantize as requantize
+from .convert.packing import pack as pack
+from .convert.packing import unpack as unpack
 from .encodings import Affine as Affine
 from .encodings import Encoding as Encoding
 from .encodings import FixedPoint as FixedPoint

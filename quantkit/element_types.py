@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,15 @@ from quantkit.errors import InvalidTypeError, check_choice
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+
+class Specials(StrEnum):
+    """Which codes of a small float are not finite numbers."""
+
+    IEEE = auto()  # the highest exponent is for infinity and NaN
+    NAN_ONLY = auto()  # every exponent and mantissa bit set is NaN, and there is no infinity
+    NAN_FOR_NEGATIVE_ZERO = auto()  # the sign bit alone is NaN, and there is no infinity
+    NONE = auto()
 
 
 class ElementType(NamedTuple):
@@ -22,6 +32,10 @@ class ElementType(NamedTuple):
     is_float: bool = False
     #: Whether NumPy has it. The others come from ml_dtypes, under the same name.
     is_in_numpy: bool = True
+    #: These three describe a float of 8 bits or fewer. The bits between sign and mantissa are the exponent.
+    mantissa_bits: int = 0
+    bias: int = 0
+    specials: Specials = Specials.NONE
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -38,6 +52,24 @@ class ElementType(NamedTuple):
         lowest = -(1 << self.bits - 1) if self.is_signed else 0
         return lowest, lowest + (1 << self.bits) - 1
 
+    @property
+    def sign_bit(self) -> int:
+        return 1 << self.bits - 1
+
+    @property
+    def largest_code(self) -> int:
+        """The code of a small float's largest finite value."""
+        reserved = {Specials.IEEE: 1 << self.mantissa_bits, Specials.NAN_ONLY: 1}.get(self.specials, 0)
+        return self.sign_bit - 1 - reserved
+
+    def size_of(self, code: int) -> float:
+        """The value of a small float's code with no sign bit. Past `largest_code`, the series goes on."""
+        exponent, mantissa = divmod(code, 1 << self.mantissa_bits)
+        fraction = mantissa / (1 << self.mantissa_bits)
+        return (
+            (1 + fraction) * 2.0 ** (exponent - self.bias) if exponent else fraction * 2.0 ** (1 - self.bias)
+        )
+
     def packed_size(self, count: int) -> int:
         """How many bytes `count` elements take in a file or on a device."""
         return -(-count * self.bits // 8)
@@ -45,6 +77,19 @@ class ElementType(NamedTuple):
 
 def _by_name(*records: ElementType) -> dict[str, ElementType]:
     return {record.name: record for record in records}
+
+
+def _small_float(name: str, bits: int, mantissa_bits: int, bias: int, specials: Specials) -> ElementType:
+    return ElementType(
+        name,
+        bits,
+        is_signed=True,
+        is_float=True,
+        is_in_numpy=False,
+        mantissa_bits=mantissa_bits,
+        bias=bias,
+        specials=specials,
+    )
 
 
 INTEGER_TYPES = _by_name(
@@ -60,18 +105,63 @@ FLOAT_TYPES = _by_name(
     ElementType("bfloat16", 16, is_signed=True, is_float=True, is_in_numpy=False),
     ElementType("float32", 32, is_signed=True, is_float=True),
 )
-#: The types that an encoding can have.
+#: The types that every part of quantkit takes.
 ELEMENT_TYPES = INTEGER_TYPES | FLOAT_TYPES
+
+# In an array, each element of a small type has a byte to itself, and is in that byte's low bits.
+SMALL_INTEGER_TYPES = _by_name(
+    ElementType("uint4", 4, is_signed=False, is_in_numpy=False),
+    ElementType("int4", 4, is_signed=True, is_in_numpy=False),
+    ElementType("uint2", 2, is_signed=False, is_in_numpy=False),
+    ElementType("int2", 2, is_signed=True, is_in_numpy=False),
+)
+SMALL_FLOAT_TYPES = _by_name(
+    _small_float("float8_e4m3fn", 8, 3, 7, Specials.NAN_ONLY),
+    _small_float("float8_e5m2", 8, 2, 15, Specials.IEEE),
+    _small_float("float8_e4m3fnuz", 8, 3, 8, Specials.NAN_FOR_NEGATIVE_ZERO),
+    _small_float("float8_e5m2fnuz", 8, 2, 16, Specials.NAN_FOR_NEGATIVE_ZERO),
+    _small_float("float6_e2m3fn", 6, 3, 1, Specials.NONE),
+    _small_float("float6_e3m2fn", 6, 2, 3, Specials.NONE),
+    _small_float("float4_e2m1fn", 4, 1, 1, Specials.NONE),
+)
+SMALL_TYPES = SMALL_INTEGER_TYPES | SMALL_FLOAT_TYPES
+#: The types that an encoding can have.
+ENCODING_TYPES = ELEMENT_TYPES | SMALL_TYPES
+
+#: A bare exponent, which only a scale can be: the powers of two from 2**-127 to 2**127, and NaN.
+POWER_OF_TWO = ElementType("float8_e8m0fnu", 8, is_signed=False, is_float=True, is_in_numpy=False)
+#: The types that the scales of blocks are stored in.
+SCALE_TYPES = FLOAT_TYPES | _by_name(POWER_OF_TWO)
+
 #: Files and arrays also come in these, which no runtime quantizes to.
 WIDE_TYPES = _by_name(
     ElementType("int64", 64, is_signed=True),
     ElementType("uint64", 64, is_signed=False),
     ElementType("float64", 64, is_signed=True, is_float=True),
 )
-_ALL_TYPES = ELEMENT_TYPES | WIDE_TYPES
+_ALL_TYPES = ENCODING_TYPES | SCALE_TYPES | WIDE_TYPES
 
 
-def element_type(dtype: DTypeLike, choices: Collection[str] = ELEMENT_TYPES) -> ElementType:
+class MxFormat(NamedTuple):
+    """One of the OCP Microscaling formats: each block of elements shares a scale that is a power of two."""
+
+    element: ElementType
+    #: An integer element is a fixed-point number with this many bits after the point.
+    fraction_bits: int = 0
+    block_size: int = 32
+
+
+MX_FORMATS = {
+    "mxfp8_e4m3": MxFormat(SMALL_FLOAT_TYPES["float8_e4m3fn"]),
+    "mxfp8_e5m2": MxFormat(SMALL_FLOAT_TYPES["float8_e5m2"]),
+    "mxfp6_e2m3": MxFormat(SMALL_FLOAT_TYPES["float6_e2m3fn"]),
+    "mxfp6_e3m2": MxFormat(SMALL_FLOAT_TYPES["float6_e3m2fn"]),
+    "mxfp4_e2m1": MxFormat(SMALL_FLOAT_TYPES["float4_e2m1fn"]),
+    "mxint8": MxFormat(INTEGER_TYPES["int8"], fraction_bits=6),
+}
+
+
+def element_type(dtype: DTypeLike, choices: Collection[str] = ENCODING_TYPES) -> ElementType:
     """The record for a name or a NumPy type, which must be one of `choices`."""
     try:
         name = dtype if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name

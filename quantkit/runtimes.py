@@ -12,6 +12,7 @@ class Scaling(StrEnum):
     """How a real value `x` is divided by the scale `s`."""
 
     DIVIDE = auto()  # x / s
+    DIVIDE_IN_FLOAT16 = auto()  # x / s, rounded to float16
     RECIPROCAL = auto()  # x * (1 / s)
     FUSED = auto()  # fma(x, 1 / s, z), with one rounding
 
@@ -50,6 +51,14 @@ class Float16(StrEnum):
     TRUNCATED = auto()  # encodes by truncation, with no subnormal, infinity or NaN; decodes as IEEE
 
 
+class Float8(StrEnum):
+    """Whose way it is with NaN, and with values that overflow an 8-bit float and do not saturate."""
+
+    ML_DTYPES = auto()
+    TORCH = auto()  # a NaN in float8_e5m2 has every mantissa bit set, not only the first
+    ONNX_RUNTIME = auto()  # as torch, and the first values past the largest are special: see docs/types.md
+
+
 class Rule(NamedTuple):
     """How a real value becomes an integer code. Every rule saturates."""
 
@@ -79,8 +88,9 @@ class Runtime(NamedTuple):
     fewest_channels: int = 1
     #: The 8-bit floats in which too large a value becomes infinity or NaN. The others saturate.
     overflowing_floats: tuple[str, ...] = ()
-    #: Whether it sets every mantissa bit of a NaN in float8_e5m2. ml_dtypes sets only the first.
-    fills_nan: bool = False
+    float8: Float8 = Float8.ML_DTYPES
+    #: Its rule when both the values and the scales of blocks are float16, if it has one for that.
+    rule_for_float16: Rule | None = None
 
     def rule_for(self, dtype: str, channels: int = 0) -> Rule:
         """The rule for codes of the named type. `channels` is 0 if the encoding has no axis."""
@@ -120,14 +130,17 @@ RUNTIMES = MappingProxyType(
         "onnx": Runtime(
             Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.LOWEST),
             operators="onnx",
-            fills_nan=True,
+            float8=Float8.ONNX_RUNTIME,
+            rule_for_float16=Rule(
+                Scaling.DIVIDE_IN_FLOAT16, ZeroPoint.AFTER, FloatRounding.EVEN, NanCode.LOWEST
+            ),
         ),
         "torch": Runtime(
             Rule(Scaling.FUSED, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.HIGHEST),
             rule_for_32_bits=Rule(Scaling.RECIPROCAL, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.LOWEST),
             rule_per_axis=Rule(Scaling.RECIPROCAL, ZeroPoint.BEFORE, FloatRounding.EVEN, NanCode.ZERO),
             overflowing_floats=("float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"),
-            fills_nan=True,
+            float8=Float8.TORCH,
         ),
         "acl": Runtime(Rule(Scaling.DIVIDE, ZeroPoint.AFTER, FloatRounding.ADD_HALF, NanCode.ZERO_POINT)),
     }

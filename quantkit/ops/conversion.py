@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from quantkit import convert
 from quantkit.arrays import FLOAT32, as_codes, as_numbers, as_reals
+from quantkit.convert import cast_integers, encoding_runtime, is_integer_cast, loops, reference
 from quantkit.element_types import element_type
 from quantkit.encodings import Encoding, Plain, check_encoding
 from quantkit.errors import InvalidValueError
@@ -18,7 +18,6 @@ from quantkit.graph import Node, Tensor
 from quantkit.jit.steps import Step
 from quantkit.kernels.elementwise.broadcast import Loop
 from quantkit.kernels.elementwise.rows import Shape
-from quantkit.ops import conversion_reference
 from quantkit.ops.plan import Plan, Shaped, Spec, require_type
 from quantkit.runtimes import Runtime, find_runtime
 
@@ -32,10 +31,10 @@ class _ConversionPlan(Plan):
     runtime: Runtime
 
     #: The input type, output type, shape and kernel of the latest call. The next is likely to be the same.
-    _latest = None, None, None, None  # type: tuple[Any, Any, Any, Any]
+    _latest: ClassVar[tuple[Any, Any, Any, Any]] = None, None, None, None
 
     def __post_init__(self) -> None:
-        check_encoding(self.encoding)
+        check_encoding(self.encoding, small_types=True, blocks=True)
 
     def __call__(self, x: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
         """The converted array, in `out` if that is given."""
@@ -79,7 +78,7 @@ class _ConversionPlan(Plan):
         (x,), (source, target) = inputs, self._types()
         require_type(x, source.name)
         if not isinstance(self.encoding, Plain):
-            self.encoding.as_affine().parameters(x.shape)  # refuses channels that do not fit
+            self.encoding.as_affine().check_shape(x.shape)
         return (Spec(x.shape, target),)
 
     def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
@@ -94,17 +93,19 @@ class QuantizePlan(_ConversionPlan):
         return FLOAT32, self.encoding.dtype
 
     def _new_loop(self, shape: Shape) -> Loop:
-        return convert.quantizing_loop(self.encoding, self.runtime, shape)
+        return loops.quantizing_loop(self.encoding, self.runtime, shape)
 
     def _convert(self, x: ArrayLike, out: np.ndarray | None) -> np.ndarray:
-        if type(self.encoding) is Plain and self.encoding.dtype.kind in "iu":
-            x = as_numbers(x)
-            if x.dtype.kind in "iu":
-                return convert.cast_integers(x, self.encoding.dtype, out)
+        x = as_numbers(x, small_types=True)
+        if is_integer_cast(self.encoding) and x.dtype.kind in "iu":
+            return cast_integers(x, self.encoding.dtype, out)
+        if (runtime := loops.runtime_for_input(x, self.encoding, self.runtime)) is not self.runtime:
+            return loops.quantizing_loop(self.encoding, runtime, x.shape).run(out, as_reals(x))
         return self._run(as_reals(x), out)
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        return conversion_reference.quantize(as_reals(inputs[0]), self.encoding, self.runtime)
+        runtime = loops.runtime_for_input(inputs[0], self.encoding, self.runtime)
+        return reference.quantize(as_reals(inputs[0]), self.encoding, runtime)
 
 
 @dataclass(frozen=True)
@@ -115,18 +116,20 @@ class DequantizePlan(_ConversionPlan):
         return self.encoding.dtype, FLOAT32
 
     def _new_loop(self, shape: Shape) -> Loop:
-        return convert.dequantizing_loop(self.encoding, self.runtime, shape)
+        return loops.dequantizing_loop(self.encoding, self.runtime, shape)
 
     def _convert(self, x: ArrayLike, out: np.ndarray | None) -> np.ndarray:
         return self._run(as_codes(x, self.encoding.dtype), out)
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
         codes = as_codes(inputs[0], self.encoding.dtype)
-        return conversion_reference.dequantize(codes, self.encoding, self.runtime)
+        return reference.dequantize(codes, self.encoding, self.runtime)
 
 
-def prepare_quantize(encoding: Encoding, runtime: str = "vnn") -> QuantizePlan:
-    """`quantize` with its `encoding` and `runtime` settled, for many tensors in a row.
+def prepare_quantize(
+    encoding: Encoding, runtime: str = "vnn", *, saturate: bool | None = None
+) -> QuantizePlan:
+    """`quantize` with its `encoding`, `runtime` and `saturate` settled, for many tensors in a row.
 
     Call the plan as `plan(x, out=None)`. It gives what `quantize` gives, for any shape, and is quickest when
     one call after another fills an `out` of the same shape. It can be pickled, and shared among threads.
@@ -136,7 +139,7 @@ def prepare_quantize(encoding: Encoding, runtime: str = "vnn") -> QuantizePlan:
     >>> plan([-1.0, 0.25, 500.0], out=frame)
     array([  1,   4, 255], dtype=uint8)
     """
-    return QuantizePlan(encoding, find_runtime(runtime))
+    return QuantizePlan(encoding, encoding_runtime(encoding, runtime, saturate))
 
 
 def prepare_dequantize(encoding: Encoding, runtime: str = "vnn") -> DequantizePlan:

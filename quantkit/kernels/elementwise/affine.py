@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from quantkit.element_types import code_range, element_type
+from quantkit.element_types import ElementType, code_range, element_type
 from quantkit.jit.compiler import Kernel
 from quantkit.jit.lanes import Lanes, branch
 from quantkit.jit.target import (
@@ -14,15 +14,34 @@ from quantkit.jit.target import (
     saturate_high_half,
     to_int32,
 )
+from quantkit.kernels.elementwise.halves import rounded_to_float16
 from quantkit.kernels.elementwise.loop import elementwise
 from quantkit.kernels.elementwise.rows import Access
 from quantkit.runtimes import FloatRounding, NanCode, Rule, Scaling, ZeroPoint
 
-# The float32 just below one half. trunc(t + this) rounds every t >= 0 half away; t + 0.5 would
-# round up once too often.
+# The float32 just below one half. Adding it to any t >= 0 and truncating rounds t with ties away from zero.
+# Adding 0.5 would not quite: 0.49999997 + 0.5 rounds to 1.
 _ALMOST_HALF = 0.5 - 2.0**-25
-# In steps of 2**-16, how far an estimate can be from what a runtime rounds: see docs/performance.md.
+# The most that `_byte_code`'s estimate can differ from the value that a runtime rounds, in steps of 2**-16.
+# docs/performance.md derives it.
 _TIE_MARGIN = 10
+
+
+def holding_type(dtype: str) -> str:
+    """The NumPy type that holds the codes of an integer type: itself, or a byte with the same sign."""
+    kind = element_type(dtype)
+    return dtype if kind.is_in_numpy else "int8" if kind.is_signed else "uint8"
+
+
+def _to_low_bits(kind: ElementType, byte: Lanes) -> Lanes:
+    """An 8-bit code, limited to a narrower type and stored as ml_dtypes stores that."""
+    low, high = kind.range
+    return byte.at_least(low).at_most(high) & (1 << kind.bits) - 1
+
+
+def _from_low_bits(kind: ElementType, byte: Lanes) -> Lanes:
+    spare_bits = 32 - kind.bits
+    return byte.astype("int32" if kind.is_signed else "uint32") << spare_bits >> spare_bits
 
 
 def _toward_infinity(t: Lanes, amount: float) -> Lanes:
@@ -44,11 +63,15 @@ def _rounded(t: Lanes, rounding: FloatRounding) -> Lanes:
             return is_tie.select(t.function("rint"), _rounded(t, FloatRounding.ADD_HALF))
 
 
+def quotient(scaling: Scaling, x: Lanes, scale: Lanes) -> Lanes:
+    return rounded_to_float16(x / scale) if scaling is Scaling.DIVIDE_IN_FLOAT16 else x / scale
+
+
 def _value_to_round(rule: Rule, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
     """The value that the rule rounds."""
     if rule.scaling is Scaling.FUSED:
         return x.fma(reciprocal, zero_point.astype("float32"))
-    t = x / scale if rule.scaling is Scaling.DIVIDE else x * reciprocal
+    t = x * reciprocal if rule.scaling is Scaling.RECIPROCAL else quotient(rule.scaling, x, scale)
     return t + zero_point.astype("float32") if rule.zero_point is ZeroPoint.BEFORE else t
 
 
@@ -59,7 +82,7 @@ def unclamped_code(rule: Rule, x: Lanes, scale: Lanes, zero_point: Lanes) -> Lan
 
 
 def reference_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
-    """The rule, step by step as the runtime has it."""
+    """The rule, step by step as the runtime has it. A code of fewer than 8 bits comes as an 8-bit integer."""
     low, high = code_range(dtype)
     code = unclamped_code(rule, x, scale, zero_point)
     for_nan: dict[NanCode, Lanes | float] = {
@@ -68,7 +91,9 @@ def reference_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, zero_point: L
         NanCode.LOWEST: low,
         NanCode.HIGHEST: high,
     }
-    return code.is_nan().select(for_nan[rule.nan], code.at_least(low).at_most(high)).astype(dtype)
+    return (
+        code.is_nan().select(for_nan[rule.nan], code.at_least(low).at_most(high)).astype(holding_type(dtype))
+    )
 
 
 def _narrow_code(
@@ -77,7 +102,8 @@ def _narrow_code(
     """`reference_code` for 8- and 16-bit types, in float32 and int32 throughout."""
     before, unsigned = rule.zero_point is ZeroPoint.BEFORE, not element_type(dtype).is_signed
     t = _value_to_round(rule, x, scale, reciprocal, zero_point)
-    # NaN that passes the cap ends as the lowest code, unless it is replaced.
+    # Large values are capped so that they convert to int32. `at_most` gives its argument if either side is
+    # NaN, so one order turns NaN into the highest code. The other keeps it, and it converts to the lowest.
     is_nan, cap = t.is_nan(), t.like(CONVERTIBLE)
     t = t.at_most(cap) if rule.nan is NanCode.HIGHEST else cap.at_most(t)
     if rule.nan is NanCode.ZERO_POINT:
@@ -101,13 +127,14 @@ def _byte_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, reciprocal: Lanes
         return _narrow_code(rule, dtype, x, scale, reciprocal, zero_point)
 
     if rule.scaling is Scaling.DIVIDE:
-        # Clear of a tie every rule gives the nearest code, so an estimate with 16 fraction bits decides.
+        # Dividing is slow, and the rules differ only near a tie. So estimate x / s + z + 0.5 by multiplying,
+        # as an integer with 16 fraction bits. Its high half is the code, unless its low half is near 0.
         factor, bias = reciprocal * 2.0**16, zero_point * 2.0**16 + (2**15 + _TIE_MARGIN)
         estimate = nearest_int32(x.fma(factor, bias) if HAS_FMA else x * factor + bias)
         fraction = across_registers(Lanes.at_most, estimate.view("uint16")).view("int32") & 0xFFFF
-        is_awkward = fraction < 2 * _TIE_MARGIN  # NaN and huge values have no fraction either
+        is_awkward = fraction < 2 * _TIE_MARGIN  # also true of NaN and huge values, which give -2**31
         return branch(is_awkward, if_any=careful, if_none=lambda: saturate_high_half(estimate, dtype))
-    if rule.zero_point is ZeroPoint.AFTER and rule.rounding is FloatRounding.EVEN:
+    if rule[:3] == (Scaling.RECIPROCAL, ZeroPoint.AFTER, FloatRounding.EVEN):
         code = nearest_int32(x * reciprocal)
         is_awkward = across_registers(Lanes.at_most, code).equals(-(2**31))
         return branch(
@@ -123,21 +150,25 @@ def real_value(code: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
 
 def quantize(rule: Rule, dtype: str, zero_point_type: str, access: Access) -> Kernel:
     """Operands: x, scale, 1 / scale, and the zero point as a float type that holds it."""
+    kind, held = element_type(dtype), holding_type(dtype)
 
     def formula(_: Any, x: Lanes, scale: Lanes, reciprocal: Lanes, zero_point: Lanes) -> Lanes:
-        bits = element_type(dtype).bits
-        if bits == 32:
+        if kind.bits == 32:
             return reference_code(rule, dtype, x, scale, zero_point)
-        code = _byte_code if bits == 8 else _narrow_code
-        return code(rule, dtype, x, scale, reciprocal, zero_point)
+        code = (_narrow_code if kind.bits == 16 else _byte_code)(rule, held, x, scale, reciprocal, zero_point)
+        return _to_low_bits(kind, code) if kind.bits < 8 else code
 
-    return elementwise(formula, dtype, ("float32", "float32", "float32", zero_point_type), access)
+    return elementwise(formula, held, ("float32", "float32", "float32", zero_point_type), access)
 
 
 def dequantize(dtype: str, zero_point_type: str, access: Access) -> Kernel:
     """Operands: code, scale, zero point."""
-    operands = dtype, "float32", zero_point_type
-    return elementwise(lambda _, *lanes: real_value(*lanes), "float32", operands, access)
+    kind = element_type(dtype)
+
+    def formula(_: Any, code: Lanes, scale: Lanes, zero_point: Lanes) -> Lanes:
+        return real_value(_from_low_bits(kind, code) if kind.bits < 8 else code, scale, zero_point)
+
+    return elementwise(formula, "float32", (holding_type(dtype), "float32", zero_point_type), access)
 
 
 def saturates(rule: Rule, dtype: str, access: Access) -> Kernel:

@@ -9,10 +9,11 @@ from quantkit.runtimes import Float16
 
 _SMALLEST_NORMAL, _LARGEST = 2.0**-14, 65504.0
 _DROPPED_BITS = 13  # float32 has 23 mantissa bits and float16 has 10
-_REBIAS = (127 - 15) << 23
+_REBIAS = (127 - 15) << 23  # the difference of their exponents' biases, where float32 has its exponent
 
 
 def _shifted_to_even(bits: Lanes, shift: int) -> Lanes:
+    """`bits / 2**shift`, rounded to nearest with ties to even."""
     return (bits + ((bits >> shift) & 1) + ((1 << shift - 1) - 1)) >> shift
 
 
@@ -22,7 +23,8 @@ def _ieee_bits(x: Lanes) -> Lanes:
     size = abs(x)
     bits = size.view("uint32")
     normal = _shifted_to_even(bits - _REBIAS, _DROPPED_BITS).at_most(0x7C00)
-    # The last bit of 0.5 is worth one subnormal step, so the addition does the rounding.
+    # In float32 the last bit of 0.5 is worth 2**-24, one step of a subnormal float16. So adding 0.5 rounds
+    # to whole steps, and leaves their number in the low bits.
     subnormal = (size + 0.5).view("uint32") - x.like(0.5).view("uint32")
     nan = ((bits >> _DROPPED_BITS) & 0x3FF) | 0x7E00
     magnitude = x.is_nan().select(nan, (size < _SMALLEST_NORMAL).select(subnormal, normal))
@@ -63,6 +65,11 @@ def decode_float16(style: Float16, code: Lanes) -> Lanes:
     special = (magnitude > 0x7C00).select(normal | 0x7FC00000, 0x7F800000)
     size = (magnitude < 0x400).select(subnormal, (magnitude < 0x7C00).select(normal, special))
     return (size | ((bits & 0x8000) << 16)).view("float32")
+
+
+def rounded_to_float16(x: Lanes) -> Lanes:
+    """Still as float32."""
+    return decode_float16(Float16.IEEE, _ieee_bits(x))
 
 
 def encode_bfloat16(x: Lanes) -> Lanes:
