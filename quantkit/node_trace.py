@@ -53,7 +53,11 @@ def operator_name(builtin_code: int) -> str:
 
 
 def find_node(nodes: Iterable[TraceNode], uid: int) -> TraceNode | None:
-    """The TFLite node that became the operation `uid`, or None if the trace does not list it."""
+    """Which of `nodes` became the OpenVX operation `uid`, or None if the trace does not list it.
+
+    >>> find_node([TraceNode(3, [0, 1, 2], [3], [7, 8])], 8).operator
+    'CONV_2D'
+    """
     uid = as_integer("the uid", uid)
     found = [node for node in _checked_nodes(nodes) if uid in node.op_uids]
     if len(set(found)) > 1:
@@ -62,7 +66,12 @@ def find_node(nodes: Iterable[TraceNode], uid: int) -> TraceNode | None:
 
 
 def read_node_trace(path: str | os.PathLike[str]) -> list[TraceNode]:
-    """The nodes of a trace file, in the order that the delegate mapped them."""
+    """The nodes of the trace file at `path`, in the order that the delegate mapped them.
+
+    >>> write_node_trace("trace.json", [TraceNode(0, [0, 1], [2], [5])])
+    >>> read_node_trace("trace.json")[0].op_uids
+    (5,)
+    """
     try:
         entries = json.loads(_checked_path(path).read_bytes())
     except (ValueError, RecursionError) as error:
@@ -81,7 +90,11 @@ def read_node_trace(path: str | os.PathLike[str]) -> list[TraceNode]:
 
 
 def format_node_trace(nodes: Iterable[TraceNode]) -> str:
-    """The text of a trace file, byte for byte as the delegate writes it."""
+    """The text of a trace file of `nodes`, byte for byte as the delegate writes it.
+
+    >>> json.loads(format_node_trace([TraceNode(0, [0, 1], [2], [5])]))[0]["tim_vx_uid"]
+    [5]
+    """
     entries = [
         {
             "tflite_node_id": {
@@ -97,7 +110,12 @@ def format_node_trace(nodes: Iterable[TraceNode]) -> str:
 
 
 def write_node_trace(path: str | os.PathLike[str], nodes: Iterable[TraceNode]) -> None:
-    """Write the text of `format_node_trace` to a file."""
+    """Write the text that `format_node_trace` makes of `nodes` to `path`.
+
+    >>> write_node_trace("trace.json", [TraceNode(0, [0, 1], [2], [5])])
+    >>> len(read_node_trace("trace.json"))
+    1
+    """
     _checked_path(path).write_bytes(format_node_trace(nodes).encode())
 
 

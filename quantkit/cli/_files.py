@@ -17,8 +17,6 @@ from quantkit.files import Reader, contents, conversion
 from quantkit.files.conversion import Conversion
 from quantkit.files.description import TensorDescription
 from quantkit.files.destination import checked_format, create_for
-from quantkit.files.destination import refuse_overwriting as refuse_overwriting
-from quantkit.files.destination import warn_of_blurred_codes as warn_of_blurred_codes
 from quantkit.files.formats import FORMATS
 from quantkit.files.opening import open_tensor, open_with, suited_to
 from quantkit.files.options import ReadOptions
@@ -83,11 +81,22 @@ class ImageInputOptions(InputOptions):
         bool,
         _file_option("--bgr", help="Read an image as B,G,R, which is then --mean's and --std's order too."),
     ] = False
+    fit: Annotated[
+        str | None,
+        _file_option(
+            "--fit", "HOW", help="Resize an image by stretch, crop or letterbox. [default: stretch]"
+        ),
+    ] = None
+    pad: Annotated[
+        int | None, _file_option("--pad", "PIXEL", help="The grey of a letterbox's borders. [default: 114]")
+    ] = None
 
     def options(self) -> ReadOptions:
         mean = None if self.mean is None else parse_numbers("--mean", self.mean)
         std = None if self.std is None else parse_numbers("--std", self.std)
-        return super().options()._replace(mean=mean, std=std, bgr=self.bgr)
+        return (
+            super().options()._replace(mean=mean, std=std, bgr=self.bgr, fit=self.fit, pad=self.pad).checked()
+        )
 
 
 @dataclass(frozen=True)

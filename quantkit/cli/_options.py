@@ -11,28 +11,22 @@ whole group by annotating a parameter with the group's dataclass:
 import math
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
-import typer
 
 from quantkit.arrays import MAX_RANK
+from quantkit.cli._parameters import argument as argument
+from quantkit.cli._parameters import option as option
 from quantkit.element_types import ELEMENT_TYPES
-from quantkit.encodings import Affine, Encoding, FixedPoint
+from quantkit.encodings import Affine, FixedPoint
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import description
-from quantkit.files.description import DEFAULT_RUNTIME as DEFAULT_RUNTIME
+from quantkit.files.description import DEFAULT_RUNTIME
 from quantkit.files.description import TensorDescription as TensorDescription
 from quantkit.runtimes import MULTIPLIER_ROUNDINGS, RUNTIMES, find_runtime
 
 _MAX_ELEMENTS = 2**60  # the size in bytes must fit 64 bits
-
-
-def option(*flags_and_metavar: str, help: str, group: str | None = None, **settings: Any) -> Any:
-    """A Typer option from its flags, then the name of its value unless it is a switch."""
-    flags = [word for word in flags_and_metavar if word.startswith("-")]
-    metavar = next((word for word in flags_and_metavar if not word.startswith("-")), None)
-    return typer.Option(*flags, metavar=metavar, help=help, rich_help_panel=group, **settings)
 
 
 TYPE_NAMES = ", ".join(ELEMENT_TYPES)
@@ -111,10 +105,14 @@ def _items(text: str, separator: str) -> list[str]:
 
 
 def _number(text: str) -> float:
-    numerator, slash, denominator = text.partition("/")
-    if slash:
-        return float(numerator) / float(denominator)
-    return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else float(text)
+    """A number, or a product and quotient of several, such as 0.5*0.25/0.75."""
+    if re.fullmatch(r"[-+]?[0-9]{1,18}", text):
+        return int(text)
+    first, *rest = re.split(r"([*/])", text)
+    value = float(first)
+    for sign, operand in zip(rest[::2], rest[1::2], strict=True):
+        value = value * float(operand) if sign == "*" else value / float(operand)
+    return value
 
 
 def parse_parameters(
@@ -136,17 +134,6 @@ def parse_parameters(
         fixed_point,
         prefix.removeprefix("--").replace("-", "_"),
     )
-
-
-class Parameters(NamedTuple):
-    """The arguments of `parse_parameters`."""
-
-    scale: str | None = None
-    zero_point: str | None = None
-    prefix: str = "--"
-
-    def encoding(self, dtype: str) -> Encoding:
-        return parse_parameters(self.scale, self.zero_point, prefix=self.prefix).encoding(dtype)
 
 
 def _encoding_option(flag: str, metavar: str, help: str) -> Any:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from quantkit.errors import InvalidValueError, import_extra
 from quantkit.files import atomic_output
+from quantkit.files.names import file_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,7 +20,9 @@ def check_picture(path: str, inputs: list[str]) -> None:
         raise InvalidValueError(f"--plot {path}: the name must end in one of {' '.join(_EXTENSIONS)}")
     if not picture.parent.is_dir():
         raise InvalidValueError(f"--plot {path}: there is no folder {picture.parent}")
-    if picture.exists() and any(Path(file).exists() and picture.samefile(file) for file in inputs):
+    if picture.exists() and any(
+        Path(file).exists() and picture.samefile(file) for file in map(file_of, inputs)
+    ):
         raise InvalidValueError(f"--plot {path} is one of the inputs; give the picture another name")
     import_extra("matplotlib", extra="plots", purpose="--plot")
 

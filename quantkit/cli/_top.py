@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from quantkit.cli._console import say
-from quantkit.comparison.ranking import ranked as ranked
-from quantkit.files.labels import read_labels as read_labels
+from quantkit.comparison.ranking import ranked
 
 
 def print_top(values: np.ndarray, k: int, labels: Sequence[str] | None = None) -> None:

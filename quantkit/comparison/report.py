@@ -177,10 +177,10 @@ class Comparison:
         return draw(self._pair, self.histogram, self._headline())
 
     def __repr__(self) -> str:
-        return "\n".join([self.text(), *(f"{'warning':<12}{warning}" for warning in self.warnings)])
+        return "\n".join([*self.text(), *(f"{'warning':<12}{warning}" for warning in self.warnings)])
 
-    def text(self) -> str:
-        """The report as the command prints it, which is without the warnings."""
+    def text(self) -> list[str]:
+        """The lines that the command prints, which are without the warnings."""
         sections = [[self._headline()], [f"{name:<12}{text}" for name, text in self._facts()]]
         if bars := self._bars():
             width, digits = max(len(bar[0]) for bar in bars), max(len(str(bar[1])) for bar in bars)
@@ -190,7 +190,7 @@ class Comparison:
             ]
             sections.append([self._difference_label(), *rows])
         sections.append([f"{name:<12}{text}" for name, text in self._findings()])
-        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+        return [line for lines in sections if lines for line in ("", *lines)][1:]
 
     def _repr_html_(self) -> str:
         warnings = [("warning", str(warning)) for warning in self.warnings]

@@ -1,4 +1,4 @@
-"""Tensor files: text, raw, `.npy`, C arrays, `$readmemh` words and images.
+"""Tensor files: text and logs, raw, NumPy's and others' containers, C arrays, hex words, images and sound.
 
 `load` and `save` move a whole array. `open_reader` and `open_writer` do so in bounded memory:
 
@@ -14,7 +14,6 @@ What deserves a note, such as a skipped title, is a `QuantkitWarning`.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -23,8 +22,6 @@ import numpy as np
 
 from quantkit.arrays import as_codes, as_numbers
 from quantkit.encodings import Encoding, check_encoding
-from quantkit.errors import InvalidValueError
-from quantkit.files.converter import convert_files
 from quantkit.files.description import describe
 from quantkit.files.formats import find_format as find_format
 from quantkit.files.formats import format_of as format_of
@@ -41,6 +38,8 @@ from quantkit.files.writer import WriteOptions, Writer
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+    from quantkit.files.converter import convert_files
+
 # Names imported `as` themselves serve quantkit's own commands, and are not for users.
 __all__ = [
     "Reader",
@@ -55,6 +54,14 @@ __all__ = [
 ]
 
 
+def __getattr__(name: str) -> Any:
+    if name != "convert_files":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from quantkit.files.converter import convert_files  # late, since it brings in the kernels' loader
+
+    return convert_files
+
+
 @contextmanager
 def open_reader(
     path: FilePath,
@@ -66,11 +73,20 @@ def open_reader(
     std: ArrayLike | None = None,
     bgr: bool = False,
     fit: str | None = None,
+    pad: int | None = None,
     match: str | None = None,
     columns: str | Sequence[int] | None = None,
 ) -> Iterator[Reader]:
-    """A `Reader`, which tells what the file says of itself before any type is chosen. See `load`."""
-    keywords: Any = shape, format, decimal, mean, std, bgr, fit, match, columns
+    """Open a tensor file, to learn what it says of itself and then read it in bounded memory.
+
+    The arguments are those of `load`. The element type is chosen later, by `Reader.chunks` or `Reader.read`.
+
+    >>> qk.save("codes.npy", np.arange(6, dtype=np.int8).reshape(2, 3))
+    >>> with open_reader("codes.npy") as reader:
+    ...     print(reader.dtype, reader.shape, sum(int(chunk.sum()) for chunk in reader.chunks()))
+    int8 (2, 3) 15
+    """
+    keywords: Any = shape, format, decimal, mean, std, bgr, fit, pad, match, columns
     with open_with(path, ReadOptions(*keywords)) as reader:
         yield reader
 
@@ -86,23 +102,25 @@ def open_writer(
     encoding: Encoding | None = None,
     name: str | None = None,
 ) -> Iterator[Writer]:
-    """A `Writer` of `dtype` elements. The file appears only if the block ends well. See `save`."""
+    """Create a tensor file, to write a piece at a time. It appears only if the `with` block ends well.
+
+    Args:
+        path: The file, whose extension gives the format, or "-" for standard output.
+        dtype: The type of the elements, which every piece must have.
+        shape: What the pieces must fill. It may instead be set later, as `Writer.shape`, or be left flat.
+        format, float_format, encoding, name: As for `save`.
+
+    >>> with open_writer("rows.npy", "uint8", shape=(2, 3)) as writer:
+    ...     for start in (0, 10):
+    ...         writer.write(np.arange(start, start + 3, dtype=np.uint8))
+    >>> qk.load("rows.npy").tolist()
+    [[0, 1, 2], [10, 11, 12]]
+    """
     options = WriteOptions(path, format, float_format, encoding, name)
     with create_with(
         options, np.dtype(file_type(dtype) if isinstance(dtype, str) else dtype), shape
     ) as writer:
         yield writer
-
-
-@contextmanager
-def _naming_keywords() -> Iterator[None]:
-    """Errors name the commands' flags. For a caller in Python, `--in-format raw` becomes `format="raw"`."""
-    try:
-        yield
-    except InvalidValueError as error:
-        message = re.sub(r" --(?:in-|out-)?(format|decimal) ([a-z|]+)", r' \1="\2"', str(error))
-        error.args = (re.sub(r"(?<!\S)--(decimal|mean|std|bgr)\b", r"\1", message),)
-        raise
 
 
 def load(
@@ -116,37 +134,38 @@ def load(
     std: ArrayLike | None = None,
     bgr: bool = False,
     fit: str | None = None,
+    pad: int | None = None,
     match: str | None = None,
     columns: str | Sequence[int] | None = None,
 ) -> np.ndarray:
     """The tensor in a file. Nothing is scaled: codes stay codes.
 
     Args:
-        path: The file, whose extension gives the format, or "-" for standard input.
+        path: The file, whose extension gives the format, or "-" for standard input. "FILE::NAME" is
+            one tensor of an `.npz`, a `.safetensors`, a C file, a log or a model.
         dtype: The element type. Raw and hex files need it. Text is float32 without it, and is read
             as exact codes with an integer type.
         shape: What the elements must fill. Without it, the shape comes from the file or from a dump's
             name, or else the result is flat. An image is resized to it.
-        format: "text", "qtensor", "raw", "npy", "c", "hex" or "image", whatever the extension.
+        format: "text", "qtensor", "raw", "npy", "c", "hex", "image", "npz", "safetensors", "pb", "wav",
+            "model" or "packed", whatever the extension.
         decimal: "point" or "comma", for text in which a comma could be either.
         mean, std: An image becomes `(pixel - mean) / std`. One number, or one a channel.
         bgr: Give an image's channels as blue, green, red. `mean` and `std` are then in that order too.
+        fit: How an image comes to `shape`: "stretch", which is the default, "crop" or "letterbox".
+        pad: The pixel in a letterbox's borders, 114 by default.
+        match: For a log, a regular expression. Only what it matches is read, or only its groups.
+        columns: For a table, the columns to read, counting from 0: `[1, 3]` or "1,3-5".
+
+    >>> qk.save("board.bin", np.array([3, -4, 5, 6], np.int8))
+    >>> qk.load("board.bin", "int8", shape=(2, 2)).tolist()
+    [[3, -4], [5, 6]]
+    >>> np.savez("layer.npz", weights=[0.5, 1.5], bias=[2.0])
+    >>> qk.load("layer.npz::weights")
+    array([0.5, 1.5])
     """
-    with (
-        _naming_keywords(),
-        open_reader(
-            path,
-            shape=shape,
-            format=format,
-            decimal=decimal,
-            mean=mean,
-            std=std,
-            bgr=bgr,
-            fit=fit,
-            match=match,
-            columns=columns,
-        ) as reader,
-    ):
+    keywords: Any = shape, format, decimal, mean, std, bgr, fit, pad, match, columns
+    with open_with(path, ReadOptions(*keywords)) as reader:
         return reader.read(dtype)
 
 
@@ -165,25 +184,22 @@ def save(
 
     Args:
         path: The file, whose extension gives the format, or "-" for standard output.
+        data: The elements, of any shape.
         format: "text", "qtensor", "raw", "npy", "c" or "hex", whatever the extension.
         float_format: For text, "exact" reads back as the same float32, and "fixed" is C's `%f`.
         encoding: The encoding that `data` is in. It gives the element type, and a C array's macros.
         name: A C array's name. By default it follows the file's.
+
+    >>> encoding = qk.Affine("int8", scale=0.5, zero_point=-1)
+    >>> qk.save("input.h", qk.quantize([0.0, 1.0, 2.5], encoding), encoding=encoding)
+    >>> qk.load("input.h")
+    array([-1,  1,  4], dtype=int8)
     """
     array = as_numbers(data)
     if encoding is not None:
         check_encoding(encoding)
         array = as_codes(array, encoding.dtype)
-    with (
-        _naming_keywords(),
-        open_writer(
-            path,
-            array.dtype,
-            shape=array.shape,
-            format=format,
-            float_format=float_format,
-            encoding=encoding,
-            name=name,
-        ) as writer,
-    ):
+    with create_with(
+        WriteOptions(path, format, float_format, encoding, name), array.dtype, array.shape
+    ) as writer:
         writer.write(array)

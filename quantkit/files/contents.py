@@ -103,6 +103,7 @@ def find_contents(
             f"{reader.name}: a {reader.format} file does not say its element type; give it with ",
             *(type_hint, *others, ", such as ", type_hint._replace(value="uint8")),
         )
+    reader.holds_bits = False  # with no type to be the bits of, hexadecimal words are numbers
     if reader.holds_pixels and mode in (Mode.INPUT, Mode.CONVERT) and _takes_pixels(tensor):
         warn(f"{reader.name}: with no mean or std, its pixels are taken as the tensor's codes")
         return decided(np.dtype(np.uint8), Basis.PIXELS, "as pixels that were not scaled")

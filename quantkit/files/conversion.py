@@ -24,6 +24,7 @@ from quantkit.files.destination import create_for
 from quantkit.files.losses import PACKED_PIXELS, explain_saturation, look_packed
 from quantkit.files.names import Shape
 from quantkit.files.reader import Reader
+from quantkit.files.stored_layout import LayoutChange
 from quantkit.files.text.tokens import CodeError
 from quantkit.files.writer import WriteOptions
 
@@ -37,7 +38,7 @@ _QUANTIZE_OR_CAST = Message(
 class Conversion:
     """Iterate once for the elements of `reader`, which are in the encoding `source`, in `target`.
 
-    `permutation` transposes the tensor, and the axis of a per-channel `target` is one of the result.
+    `layout` transposes the tensor, and the axis of a per-channel `target` is one of the result.
     An integer `target` with no parameters takes only whole values in its range, unless `cast`.
     Transposing holds the whole result in memory, and per-channel parameters one index of the axis
     before theirs.
@@ -49,7 +50,9 @@ class Conversion:
     #: What the caller said of the tensor, for its runtime.
     tensor: Any
     rounding: str = "double"
-    permutation: tuple[int, ...] | None = None
+    layout: LayoutChange | None = None
+    #: The source's shape without its padding, if the layout has any.
+    unpadded: Shape | None = None
     cast: bool = False
     #: Give the bits of the source's elements, as a `target` of the same width.
     keeps_bits: bool = False
@@ -71,41 +74,59 @@ class Conversion:
     @property
     def shape(self) -> Shape | None:
         """The result's shape. It may be None until the last element has been read."""
-        shape = self.reader.shape
-        if shape is None or self.permutation is None:
+        shape = self._transposed_shape()
+        return shape if shape is None or self.layout is None else self.layout.target.stored_shape(shape)
+
+    def _source_shape(self) -> Shape | None:
+        return self.reader.shape if self.layout is None or self.layout.source.is_dense else self.unpadded
+
+    def _transposed_shape(self) -> Shape | None:
+        shape = self._source_shape()
+        if shape is None or self.layout is None:
             return shape
-        if len(shape) != len(self.permutation):
+        if len(shape) != len(self.layout.permutation):
             raise self._error(
-                *(Hint("layout"), f" names {len(self.permutation)} axes, but the shape is {shape}; give "),
+                *(
+                    Hint("layout"),
+                    f" names {len(self.layout.permutation)} axes, but the shape is {shape}; give ",
+                ),
                 *(Hint("shape"), ", or one letter an axis"),
             )
-        return tuple(shape[axis] for axis in self.permutation)
+        return tuple(shape[axis] for axis in self.layout.permutation)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         converted = self._in_source_order()
-        if self.permutation is None:
+        if self.layout is None:
             yield from converted
             return
         whole = bytearray()  # grows with the file, so a shape that is too large allocates nothing
         for block in converted:
             whole += block.reshape(-1).view(np.uint8).data
-        assert self.shape is not None and self.reader.shape is not None
-        yield np.frombuffer(whole, self.target.dtype).reshape(self.reader.shape).transpose(self.permutation)
+        assert self.shape is not None
+        result = (
+            np.frombuffer(whole, self.target.dtype)
+            .reshape(self._source_shape())
+            .transpose(self.layout.permutation)
+        )
+        # Padding holds real zero. Channels whose zero points differ get the first one's.
+        fill = np.ravel(self.target.zero_point)[0] if isinstance(self.target, Affine) else 0
+        yield result if self.layout.target.is_dense else self.layout.target.pack(result, fill)
 
     def _in_source_order(self) -> Iterator[np.ndarray]:
         chunks, target = self._chunks(), self.target
+        if self.layout is not None and not self.layout.source.is_dense:
+            assert self.unpadded is not None
+            chunks = iter([self.layout.source.unpack(np.concatenate(list(chunks)), self.unpadded).ravel()])
         if _is_per_channel(self.source) or _is_per_channel(target):
             if self.reader.shape is None:
                 chunks = iter(list(chunks))  # a dump's name gives the shape only once the count is known
-            assert self.reader.shape is not None and self.shape is not None
-            axes = [
-                self._channel_axis(self.source, self.reader.shape),
-                self._channel_axis(target, self.shape),
-            ]
-            if isinstance(target, Affine) and axes[1] is not None and self.permutation is not None:
-                axes[1] = self.permutation[axes[1]]
+            before, after = self._source_shape(), self._transposed_shape()
+            assert before is not None and after is not None
+            axes = [self._channel_axis(self.source, before), self._channel_axis(target, after)]
+            if isinstance(target, Affine) and axes[1] is not None and self.layout is not None:
+                axes[1] = self.layout.permutation[axes[1]]
                 target = Affine(target.dtype, target.scale, target.zero_point, axes[1])
-            chunks = _whole_slices(chunks, self.reader.shape, min(axis for axis in axes if axis is not None))
+            chunks = _whole_slices(chunks, before, min(axis for axis in axes if axis is not None))
         for chunk in chunks:
             result = chunk.view(target.dtype) if self.keeps_bits else self._converted(chunk, target)
             if self.observer is not None:

@@ -28,6 +28,7 @@ from quantkit.files.names import FilePath, is_stream
 from quantkit.files.opening import open_tensor
 from quantkit.files.options import ReadOptions
 from quantkit.files.reader import Reader
+from quantkit.files.stored_layout import LayoutChange, StoredLayout
 from quantkit.files.writer import WriteOptions
 
 if TYPE_CHECKING:
@@ -35,16 +36,6 @@ if TYPE_CHECKING:
 
 SOURCE_TYPE = Hint("source", flag="--from")
 _SOURCE_SCALE = Hint("source", flag="--from-scale")
-
-
-def parse_layout(text: str) -> tuple[int, ...]:
-    """The NumPy permutation that FROM:TO stands for, as (0, 3, 1, 2) does for nhwc:nchw."""
-    before, _, after = text.lower().partition(":")
-    if not before.isalpha() or sorted(before) != sorted(after) or len(set(before)) < len(before):
-        raise InvalidValueError(
-            Hint("layout"), f" takes the same letters twice, one an axis, such as nhwc:nchw; not {text!r}"
-        )
-    return tuple(map(before.index, after))
 
 
 class Converter(NamedTuple):
@@ -78,7 +69,7 @@ class Converter(NamedTuple):
                 *(" or ", Hint("to", "|".join(ELEMENT_TYPES))),
             )
         if layout is not None:
-            parse_layout(layout)
+            LayoutChange.parse(layout)
         bare = tensor._replace(dtype=None, dtype_was_given=False, parameters=Parameters(), model_tensor=None)
         if to in FLOAT_TYPES and to != tensor.dtype and not source.has_parameters:
             source, target = tensor.with_type(source.dtype), bare.with_type(to)
@@ -98,8 +89,20 @@ class Converter(NamedTuple):
         return self.calibrated or self.target.encoding()
 
     @property
-    def _permutation(self) -> tuple[int, ...] | None:
-        return None if self.layout is None else parse_layout(self.layout)
+    def _change(self) -> LayoutChange | None:
+        return None if self.layout is None else LayoutChange.parse(self.layout)
+
+    @property
+    def _stored(self) -> TensorDescription:
+        """The source in the shape that its files have, padding included."""
+        change, shape = self._change, self.source.shape
+        if change is None or change.source.is_dense:
+            return self.source
+        if shape is None:
+            raise InvalidValueError(
+                Hint("layout", self.layout), " needs the shape without its padding; give ", Hint("shape")
+            )
+        return self.source._replace(shape=change.source.stored_shape(shape))
 
     def plan_outputs(
         self, inputs: Sequence[FilePath], writing: WriteOptions, like: FilePath | None = None
@@ -116,10 +119,17 @@ class Converter(NamedTuple):
 
     def convert(self, path: FilePath, output: WriteOptions, watch: Watcher = unwatched) -> None:
         """Convert one file, and warn of values that were lost."""
-        with open_tensor(path, self.source, self.reading) as reader:
+        with open_tensor(path, self._stored, self.reading) as reader:
             stored = self._source_encoding(reader)
             conversion = Conversion(
-                reader, stored, self.encoding, self.target, self.rounding, self._permutation, self.cast
+                reader,
+                stored,
+                self.encoding,
+                self.target,
+                self.rounding,
+                self._change,
+                self.source.shape,
+                self.cast,
             )
             write_conversion(conversion, output, watch)
         conversion.warn_of_losses()
@@ -130,15 +140,21 @@ class Converter(NamedTuple):
             raise InvalidValueError(
                 Hint("calibrate"), " reads its input twice, so save what comes from a pipe to a file"
             )
-        with open_tensor(path, self.source, self.reading) as reader:
-            stored = stored_encoding(reader, self.source, type_hint=SOURCE_TYPE)
-            permutation = self._permutation if whole else None
-            reals = Conversion(reader, stored, REALS, self.source, permutation=permutation)
+        with open_tensor(path, self._stored, self.reading) as reader:
+            stored = stored_encoding(reader, self._stored, type_hint=SOURCE_TYPE)
+            change = self._change
+            if change is not None and (
+                whole or not change.source.is_dense
+            ):  # no padding may count as a sample
+                change = change._replace(target=StoredLayout.parse(change.target.letters))
+            else:
+                change = None
+            reals = Conversion(reader, stored, REALS, self.source, layout=change, unpadded=self.source.shape)
             yield from real_batches(reals, watch(reals), whole=whole)
 
     def _source_encoding(self, reader: Reader) -> Encoding:
         """The encoding to read a file in, with a note wherever that is a guess."""
-        source, target = self.source, self.encoding
+        source, target = self._stored, self.encoding
         if is_plain_integer(target):
             reader.encoding = None  # a model's weights are wanted as the codes that they are
         has_own_parameters = source.has_parameters or source.model_tensor or reader.encoding
@@ -193,7 +209,7 @@ class Converter(NamedTuple):
 
 
 def _shape_before(layout: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    permutation = parse_layout(layout)
+    permutation = LayoutChange.parse(layout).permutation
     if len(shape) != len(permutation):
         raise InvalidValueError(
             Hint("layout"), f" names {len(permutation)} axes, but the model's shape is {shape}"
@@ -228,7 +244,7 @@ def convert_files(
         like: A model, whose tensor describes the results. If `to` is a float type, it describes the inputs.
         tensor: Which of the model's tensors: a name, "input:N" or "output:N". By default its first input.
         shape: The inputs' shape, in place of their own or the model's.
-        layout: A transposition, such as "nhwc:nchw".
+        layout: A transposition, such as "nhwc:nchw", or a change of padding, such as "nchw16:nchw".
         runtime: Whose arithmetic to reproduce. By default "vnn".
         cast: Truncate and saturate into an integer type that has no parameters, and do not refuse.
         out_format: The results' format, whatever their extension. In a folder it is "raw" by default.

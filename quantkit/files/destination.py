@@ -91,8 +91,8 @@ def outputs_in(folder: Path, inputs: Iterable[FilePath], format: str | None) -> 
 def _stem(file: FilePath) -> str:
     """The file's name without its extension, and then any `::NAME`, which must not lead out of the folder."""
     name, format, member = plain_name(file), format_of(file), split_member(file)[1]
-    extensions = format.extensions if format else ()
-    stem = next((name[: -len(end)] for end in extensions if name.lower().endswith(end)), name)
+    extensions = format.extensions if format else (Path(name).suffix.lower(),) * (member is not None)
+    stem = next((name[: len(name) - len(end)] for end in extensions if name.lower().endswith(end)), name)
     if member is None:
         return stem
     return stem + "_" + "".join(each if each.isalnum() or each in ".-" else "_" for each in member)

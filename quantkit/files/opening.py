@@ -1,18 +1,19 @@
 """From a path and options to the reader or the writer of the file's format."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from quantkit.errors import FileFormatError
+from quantkit.errors import FileFormatError, Message
 from quantkit.files.description import TensorDescription
 from quantkit.files.formats import find_format
 from quantkit.files.names import FilePath, split_member
 from quantkit.files.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from quantkit.files.reader import Reader
-from quantkit.files.source import SizeError, open_source
+from quantkit.files.source import SizeError, format_hint, open_source
 from quantkit.files.writer import WriteOptions, Writer
 
 
@@ -32,7 +33,10 @@ def open_tensor(path: FilePath, tensor: TensorDescription, options: ReadOptions)
         with open_with(path, options._replace(shape=tensor.shape)) as reader:
             yield reader
     except SizeError as error:
-        raise FileFormatError(error, tensor.tensors_that_fit(error.count, error.size)) from None
+        advice = tensor.tensors_that_fit(error.count, error.size)
+        if not str(advice) and error.size is None and 3 * error.count == math.prod(tensor.shape or ()):
+            advice = Message("\nIf these are pixels packed as 0xRRGGBB, give ", format_hint("packed"), ".")
+        raise FileFormatError(error, advice) from None
 
 
 @contextmanager

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 DECIMAL_MARKS = ("point", "comma")
 FITS = ("stretch", "crop", "letterbox")
-IMAGE_OPTIONS = ("mean", "std", "bgr", "fit")
+IMAGE_OPTIONS = ("mean", "std", "bgr", "fit", "pad")
 TEXT_OPTIONS = ("match", "columns")
 _MOST_COLUMNS = 1 << 24
 
@@ -33,6 +33,7 @@ class ReadOptions(NamedTuple):
     std: ArrayLike | None = None
     bgr: bool = False
     fit: str | None = None
+    pad: int | None = None
     #: A regular expression that is known to compile.
     match: str | None = None
     #: Counted from 0, in the order asked for.
@@ -46,6 +47,10 @@ class ReadOptions(NamedTuple):
             check_choice("decimal mark", self.decimal, DECIMAL_MARKS)
         if self.fit is not None:
             check_choice("fit", self.fit, FITS)
+        if self.pad is not None and self.fit != "letterbox":
+            raise InvalidValueError(Hint("pad"), " is for ", Hint("fit", "letterbox"))
+        if self.pad is not None and not 0 <= as_integer("pad", self.pad) <= 255:
+            raise InvalidValueError(Hint("pad"), f" is a pixel from 0 to 255, not {self.pad}")
         if self.match is not None:
             _check_pattern(self.match)
         columns = None if self.columns is None else _checked_columns(self.columns)

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from quantkit.errors import FileFormatError, Hint, Message
-from quantkit.files.names import FilePath, is_compressed, split_member
+from quantkit.files.names import FilePath, is_compressed, is_stream, plain_name, split_member
+from quantkit.files.signatures import identify
 from quantkit.files.text.tokens import CodeError
 
 _HEAD_BYTES = 1 << 16
 _MOST_SMALL_FILE = 1 << 26
-NPY_MAGIC = b"\x93NUMPY"
 # Unicode, and the code pages in which Windows most often saves. Each further one makes short lists less sure.
 _ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-32 cp1252 cp1251 gb18030 big5 cp932 cp949"
 
@@ -46,13 +46,37 @@ class Source(io.RawIOBase):
         self._stream: Any = self._file
         self._file_size = _remaining_size(self._file)
         self._damage: tuple[type[Exception], ...] = ()
+        self._packing = ""
         self.size = self._file_size  # of the content, if known
         if is_compressed(path):
             import gzip
             import zlib
 
-            self._stream, self.size = stack.enter_context(gzip.GzipFile(fileobj=self._file)), None
-            self._damage = EOFError, gzip.BadGzipFile, zlib.error
+            stream = stack.enter_context(gzip.GzipFile(fileobj=self._file))
+            self.unpack(stream, None, "gzip", (EOFError, gzip.BadGzipFile, zlib.error))
+        else:
+            self._read_head()
+
+    def unpack(
+        self, stream: Any, size: int | None, packing: str, damage: tuple[type[Exception], ...]
+    ) -> None:
+        """From now on read `stream`, which unpacks this file, and raises `damage` if it cannot."""
+        self._stream, self.size, self._packing, self._damage = stream, size, packing, damage
+        self._read_head()
+
+    def as_file(self) -> str:
+        """A path to the content, for a library that opens files itself. A pipe or gzip is copied first."""
+        if self.size is not None and not is_stream(self.path):
+            return self.path
+        import shutil
+        import tempfile
+
+        copy = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()), plain_name(self.path))
+        with copy.open("wb") as file:
+            shutil.copyfileobj(self, file)
+        return str(copy)
+
+    def _read_head(self) -> None:
         self.head, self._position = b"", 0
         self.head = self.read(_HEAD_BYTES)
         self._position = 0
@@ -71,7 +95,7 @@ class Source(io.RawIOBase):
             try:
                 count += self._stream.readinto(view[count:])
             except self._damage as error:
-                raise self.error(f"cannot be unpacked as gzip: {error}") from None
+                raise self.error(f"cannot be unpacked as {self._packing}: {error}") from None
         self._position += count
         return count
 
@@ -91,9 +115,16 @@ class Source(io.RawIOBase):
         error.count, error.size = count, size
         return error
 
-    def refuse_npy(self) -> None:
-        if self.head.startswith(NPY_MAGIC):
-            raise self.error(Message("this is a NumPy .npy file; rename it, or give ", format_hint("npy")))
+    def refuse_container(self) -> None:
+        """For a reader of bare elements or of text, which would take a known format's header for values."""
+        if (found := identify(self.head, self.size)) is None:
+            return
+        if found.format is None:
+            raise self.error(f"this is {found.description}")
+        way_out = (
+            "name its weights as FILE::NAME, with " if found.format == "model" else "rename it, or give "
+        )
+        raise self.error(Message(f"this is {found.description}; {way_out}", format_hint(found.format)))
 
 
 def _remaining_size(file: Any) -> int | None:
@@ -120,7 +151,8 @@ def text_stream(source: Source, newline: str | None) -> io.TextIOWrapper:
     """A file of numbers as text. Only its ASCII matters, so telling UTF-8, -16 and -32 apart is enough."""
     from json import detect_encoding
 
-    source.refuse_npy()
+    if not source.head.isascii() or is_wide(source):
+        source.refuse_container()
     encoding = detect_encoding(source.head)
     # With no byte-order mark, that went by a NUL at the start. Wide digits would have one each.
     if encoding.endswith(("-be", "-le")) and 3 * source.head.count(0) < len(source.head):

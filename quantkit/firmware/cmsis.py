@@ -19,6 +19,9 @@ from quantkit.ops.depthwise import DepthwisePlan
 from quantkit.ops.matrix import MatrixPlan
 from quantkit.ops.multiplication import MulPlan
 from quantkit.ops.output_stage import FixedPointStage
+from quantkit.ops.pad import PadPlan
+from quantkit.ops.pooling import AveragePoolPlan, MaxPoolPlan, PoolPlan
+from quantkit.ops.softmax import Softmax16Plan, SoftmaxPlan
 from quantkit.ops.transposed_convolution import TransposedConvolutionPlan
 
 if TYPE_CHECKING:
@@ -39,6 +42,13 @@ def constants_of(node: Node, plan: Plan) -> Constants:
         return _dense(node, plan)
     if isinstance(plan, AddPlan | MulPlan):
         return _elementwise(node, plan)
+    if isinstance(plan, AveragePoolPlan | MaxPoolPlan):
+        return _pool(plan)
+    if isinstance(plan, SoftmaxPlan | Softmax16Plan):
+        return _softmax(node, plan)
+    if isinstance(plan, PadPlan) and 0 < len(plan.padding) <= 4:
+        before, after = ((0, 0, 0, *sides)[-4:] for sides in zip(*plan.padding, strict=True))
+        return {"pad_value": plan.value, "pre_pad": before, "post_pad": after}
     return _plan_fields(plan)
 
 
@@ -147,6 +157,30 @@ def _elementwise(node: Node, plan: AddPlan | MulPlan) -> Constants:
         "out_activation_max": plan.activation_max,
         "block_size": prod(node.output.shape),
     }
+
+
+def _pool(plan: PoolPlan) -> Constants:
+    constants: Constants = {
+        "filter_dims": (1, *plan.window, 1),
+        **_tile("stride", *plan.stride),
+        **_tile("padding", plan.padding[0], plan.padding[2]),
+        "activation_min": plan.activation_min,
+        "activation_max": plan.activation_max,
+    }
+    return constants | {"pool_params": _struct(constants, "stride", "padding", "activation")}
+
+
+def _softmax(node: Node, plan: SoftmaxPlan | Softmax16Plan) -> Constants:
+    *rows, row_size = node.output.shape
+    constants: Constants = {
+        "num_rows": prod(rows),
+        "row_size": row_size,
+        "mult": plan.input_multiplier,
+        "shift": plan.input_shift,
+    }
+    if isinstance(plan, SoftmaxPlan):
+        return constants | {"diff_min": plan.diff_min}
+    return constants | {"exp_lut": plan.exp_table, "one_by_one_lut": plan.reciprocal_table}
 
 
 def _plan_fields(plan: Any) -> Constants:

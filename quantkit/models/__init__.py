@@ -57,6 +57,10 @@ def read_graph(source: ModelSource) -> Graph:
     """What a TFLite or ONNX model computes. `source` is its path, its bytes or what `open_model` gave.
 
     Constants stay in the mapped file until their `values` are asked for.
+
+    >>> first = read_graph("model.tflite").nodes[0]
+    >>> first.operator, first.attributes["padding"], first.inputs[1].values.shape
+    ('CONV_2D', 'same', (8, 3, 3, 3))
     """
     file = open_model(source)
     with naming(file.path):
@@ -73,6 +77,10 @@ def read_constant(source: ModelSource, name: str) -> tuple[np.ndarray, TensorInf
 
     `source` is as for `read_graph`, and `name` as for `Model.find`. Codes stay codes, and 4-bit ones come
     one to a byte. The array may be a read-only view of the file.
+
+    >>> codes, tensor = read_constant("model.tflite", "weights_0")
+    >>> qk.dequantize(codes, tensor.encoding).shape
+    (8, 3, 3, 3)
     """
     file = open_model(source)
     model, where = read_model(file), f"{file.path}: " if file.path else ""

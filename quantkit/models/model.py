@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 
 from quantkit.element_types import FLOAT_TYPES, code_range
 from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
-from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitError, QuantkitWarning
+from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitError, warn
 
 # The reasons for missing parameters that are the model's fault, and not a limit of its format.
 NO_SCALE, NO_ZERO_POINT, NO_POSITION = (
@@ -22,7 +21,11 @@ NO_SCALE, NO_ZERO_POINT, NO_POSITION = (
 
 
 def element_count(shape: Sequence[int] | None) -> int:
-    """The number of elements: 1 for a scalar, and an error if the shape is not fixed."""
+    """The number of elements in `shape`: 1 for a scalar, and an error if the shape is not fixed.
+
+    >>> element_count((2, 3)), element_count(())
+    (6, 1)
+    """
     if shape is None or min(shape, default=0) < 0:
         raise InvalidValueError(f"the shape {shape} is not fixed, so it has no element count")
     return math.prod(int(size) for size in shape)
@@ -68,7 +71,7 @@ class TensorInfo:
         try:
             return self._encoding()
         except QuantkitError as error:
-            raise InvalidValueError(f"tensor {self.name!r} has no usable encoding: {error}") from None
+            raise InvalidValueError(f"tensor {self.name!r} has no usable encoding: ", error) from None
 
     @property
     def real_range(self) -> tuple[float, float] | None:
@@ -184,7 +187,7 @@ class Model:
             is_a_name = side == "tensor" and any(tensor.name == selector for tensor in tensors)
             if index < len(tensors) and not is_a_name:
                 if self.caveat and side != "tensor":
-                    warnings.warn(f"{self.name or 'the model'}: {self.caveat}", QuantkitWarning, stacklevel=2)
+                    warn(f"{self.name or 'the model'}: {self.caveat}")
                 return tensors[index]
         named = [tensor for tensor in self.tensors if tensor.name == selector] or self._in_signatures(
             selector

@@ -3,39 +3,56 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from quantkit.element_types import code_range
 from quantkit.encodings import MAX_POSITION
-from quantkit.errors import InvalidValueError, QuantkitError
+from quantkit.errors import InvalidValueError, QuantkitError, QuantkitWarning
 from quantkit.models.model import NO_POSITION, NO_SCALE, NO_ZERO_POINT, Model, Operator, TensorInfo
 
 if TYPE_CHECKING:
+    from quantkit.graph import Graph, Node
+    from quantkit.models.source import ModelSource
     from quantkit.ops import AddPlan, MulPlan
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 # TensorFlow's converter widens an empty range to at most 1e-6 on each side of zero.
 _PLACEHOLDER_SPAN = 2.1e-6
 _INT16_ZERO_POINT = "LiteRT refuses int16 with a zero point other than 0"
+#: Which of an operator's inputs are its data, weights and bias.
+_WITH_BIAS = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 1, 2)),
+    "TRANSPOSE_CONV": (2, 1, 3),
+}
+_CUT_OFF_BIAS = 2**31 - 128  # the largest float32 that an int32 holds
 _ARITHMETIC = ("ADD", "SUB", "MUL")
 
 
 class Problem(NamedTuple):
-    """`kind` is scale, zero-point, position, channels, uncalibrated or operator."""
+    """`kind` is scale, zero-point, position, channels, uncalibrated, operator or bias."""
 
     kind: str
-    subject: TensorInfo | Operator
+    subject: TensorInfo | Operator | Node
     detail: str
 
     def __str__(self) -> str:
         subject = self.subject
-        return f"{subject if isinstance(subject, Operator) else f'tensor {subject.name!r}'}: {self.detail}"
+        return f"{f'tensor {subject.name!r}' if isinstance(subject, TensorInfo) else subject}: {self.detail}"
 
 
-def find_problems(model: Model) -> list[Problem]:
-    """The problems of every tensor, then those of every operator."""
+def find_problems(model: Model, source: ModelSource | None = None) -> list[Problem]:
+    """The problems of every tensor of `model`, then those of every operator.
+
+    Given the `source` that the model was read from, its biases are checked too.
+
+    >>> bad = TensorInfo("x", (1,), "uint8", quantization="affine", scale=0.5, zero_point=-3)
+    >>> print(*find_problems(Model("tflite", "example", (), (), (bad,))))
+    tensor 'x': the zero point is -3, but uint8 holds 0 to 255
+    """
     problems = [
         Problem(kind, tensor, detail) for tensor in model.tensors for kind, detail in _of_tensor(tensor)
     ]
@@ -43,7 +60,63 @@ def find_problems(model: Model) -> list[Problem]:
     for operator in model.operators:
         if not any(id(tensor) in reported for tensor in operator.inputs + operator.outputs):
             problems += [Problem("operator", operator, detail) for detail in _of_operator(operator)]
+    if source is not None and any(tensor.constant and tensor.dtype == "int32" for tensor in model.tensors):
+        problems += _of_weights(source)
     return problems
+
+
+def _of_weights(source: ModelSource) -> list[Problem]:
+    from quantkit.models import read_graph
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=QuantkitWarning):
+            return list(_bias_problems(read_graph(source)))
+    except QuantkitError:  # a model that gives no graph can still be described
+        return []
+
+
+def overflowing_biases(graph: Graph) -> list[str]:
+    """A line for each operator of `graph` whose int32 bias was cut off, or lets some input wrap its sum.
+
+    A bias is stored in steps of input scale * weight scale. A dead channel has tiny weights, and so a tiny
+    scale, which makes an ordinary bias enormous.
+
+    >>> from quantkit.models import read_graph
+    >>> overflowing_biases(read_graph("model.tflite"))
+    []
+    """
+    return list(map(str, _bias_problems(graph)))
+
+
+def _bias_problems(graph: Graph) -> Iterator[Problem]:
+    for node in graph.nodes:
+        if node.operator not in _WITH_BIAS:
+            continue
+        x, weights, bias = map(node.optional_input, _WITH_BIAS[node.operator])
+        if not (x and x.encoding and weights and weights.encoding and bias and bias.dtype == np.int32):
+            continue
+        axis = 3 if node.operator == "DEPTHWISE_CONV_2D" else 0
+        if not (
+            weights.is_constant and bias.is_constant and weights.shape[axis : axis + 1] == bias.shape != ()
+        ):
+            continue
+        biases = bias.values.astype(np.int64)
+        bad = abs(biases) >= _CUT_OFF_BIAS
+        # Only a bias this large is the cause of an overflow, so other channels' weights stay unread.
+        for channel in np.flatnonzero(abs(biases) > 2**30):
+            zero_point = np.resize(weights.encoding.zero_point, biases.size)[channel]
+            factors = weights.values.take(channel, axis).astype(np.int64).ravel() - zero_point
+            products = np.outer(np.subtract(code_range(x.dtype), np.ravel(x.encoding.zero_point)[0]), factors)
+            lowest, highest = products.min(axis=0).sum(), products.max(axis=0).sum()
+            bad[channel] |= biases[channel] + lowest < -(2**31) or biases[channel] + highest >= 2**31
+        if bad.any():
+            scale = np.resize(weights.encoding.scale, biases.size)[bad.argmax()]
+            yield Problem(
+                "bias",
+                node,
+                f"the bias is {_first(biases, bad)}, so its int32 sum can overflow; the weights' scale "
+                f"there is only {scale:.2g}, as in a dead channel: quantize with a larger one",
+            )
 
 
 def is_quantized_arithmetic(operator: Operator) -> bool:
@@ -55,7 +128,14 @@ def is_quantized_arithmetic(operator: Operator) -> bool:
 
 
 def operator_plan(operator: Operator) -> AddPlan | MulPlan:
-    """TFLite's multipliers and shifts for a quantized ADD, SUB or MUL. Calling the plan runs the operator."""
+    """TFLite's multipliers and shifts for a quantized ADD, SUB or MUL. Calling the plan runs the operator.
+
+    `operator` is one of a TFLite model's `operators`.
+
+    >>> add = next(each for each in qk.read_model("model.tflite").operators if each.name == "ADD")
+    >>> operator_plan(add).left_shift
+    20
+    """
     from quantkit.ops.functions import prepare_binary
 
     if not is_quantized_arithmetic(operator):

@@ -314,7 +314,7 @@ def test_a_file_of_another_tensor_is_told_which(shell, line, ending):
         ("ties.txt --to float32 --shape 99999999999,99999999999", "more than any file"),
         ("ties.txt --to float32 --shape 2,-2", "positive sizes"),
         ("ties.txt --to float32 --layout nhwc:nchw", "--shape"),
-        ("ties.txt --to float32 --layout nhwc:nchh", "same letters"),
+        ("ties.txt --to float32 --layout nhwc:nchh", "one letter an axis"),
         ("codes.bin --to float32", "codes.bin.*--from"),
         ("codes.bin --from int16 --shape 3 --to float32", "4 bytes.*6"),
         ("absent.txt --to float32", "absent.txt: No such file"),

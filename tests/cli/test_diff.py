@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +8,13 @@ import numpy as np
 import pytest
 
 import quantkit as qk
+from tests.random_layers import random_codes, small_network
 
 UINT8 = qk.Affine("uint8", 0.02, 128)
 FLAGS = "--dtype", "uint8", "--scale", "0.02", "--zero-point", "128"
 X = np.random.default_rng(0).normal(0, 0.7, (1, 6, 5, 3)).astype(np.float32)
 CODES = qk.quantize(X, UINT8)
+CASES = Path(__file__).parent / "diff_cases"
 
 
 @pytest.fixture(autouse=True)
@@ -220,5 +223,65 @@ def test_each_layer_takes_its_own_encoding_from_the_model(diff, shared):
         "trace.json", [qk.layout.TraceNode(1, [], [model.tensors.index(by_trace)], [40])]
     )
     rows = diff("host", "board", "--like", path, "--trace", "trace.json", status=0)["layers"]
-    assert [row["tensor"] for row in rows] == [by_name.name, by_trace.name]
-    assert (rows[1]["node"]["operator"], rows[1]["node"]["index"]) == ("AVERAGE_POOL_2D", 27)
+    assert [row["tensor"] for row in rows] == [by_trace.name, by_name.name]
+    assert (rows[0]["node"]["operator"], rows[0]["node"]["index"]) == ("AVERAGE_POOL_2D", 27)
+
+
+@pytest.mark.parametrize(
+    "case", json.loads((CASES / "cases.json").read_text()), ids=lambda case: case["name"]
+)
+def test_what_users_bring(cli, case, monkeypatch):
+    monkeypatch.chdir(CASES)
+    result = cli(*case["command"].split())
+    output = result.out + result.err
+    assert result.status == case.get("status", 0), output
+    assert re.search(case.get("says", ""), output, re.IGNORECASE), output
+    assert "never" not in case or not re.search(case["never"], output, re.IGNORECASE)
+
+
+def test_a_missing_layer_is_a_warning_that_strict_fails(cli, diff):
+    write_layers([("a.npy", "a.bin", 0), ("b.npy", "", 0)])
+    arguments = "host", "board", "--dtype", "uint8"
+    assert "warning: 1 layer is missing from actual" in cli("diff", *arguments).err
+    assert diff(*arguments, status=0)["passed"] and not diff(*arguments, "--strict", status=1)["passed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [
+        ("L{operator:02}", "operator index"),
+        ("out_{operator}", "operator index"),
+        ("layer{number}", "counted from 1"),
+        ("tensor_{tensor}", "tensor index"),
+        ("{name}", "tensor name"),
+    ],
+)
+def test_the_model_pairs_layers_and_gives_each_its_encoding(diff, name, how):
+    Path("model.tflite").write_bytes(small_network())
+    interpreter = qk.Interpreter("model.tflite")
+    write_layers([])
+    for layer in interpreter.trace(random_codes(np.random.default_rng(0), (1, 8, 8, 3), "int8"), raw=True):
+        tensor, codes = interpreter.graph.nodes[layer.index].output, layer.outputs[0]
+        np.save(f"host/{layer.index:03}_{layer.operator}.npy", qk.dequantize(codes, tensor.encoding))
+        fields = {
+            "operator": layer.index,
+            "number": layer.index + 1,
+            "tensor": tensor.id,
+            "name": tensor.name,
+        }
+        (codes // (1 + (layer.index == 3))).tofile(f"board/{name.format(**fields)}.bin")
+    report = diff("host", "board", "--like", "model.tflite", status=1)
+    assert [row["passed"] for row in report["layers"]] == [True, True, True, False, True]
+    assert how in report["paired"] and not report["warnings"]
+
+
+def test_unknown_layers_do_not_get_the_outputs_encoding(cli, diff):
+    Path("model.tflite").write_bytes(small_network())
+    write_layers([("stem.npy", "stem.bin", 0)])
+    np.save("host/stem.npy", X)
+    result = cli("diff", "host", "board", "--like", "model.tflite")
+    assert result.status == 2 and "has no tensor for stem" in result.err
+    for name in "stem", "img7":  # the model's output, for two inputs
+        np.save(f"host/{name}.npy", [0.0, 0.5, 1.0, -1.0])
+        np.int8([3, 13, 23, -17]).tofile(f"board/{name}.bin")
+    diff("host", "board", "--like", "model.tflite", status=0)

@@ -94,7 +94,7 @@ def test_a_warm_convert_loads_nothing_heavy(shell):
     assert result.stdout == bytes([4, 5])
     packages = set(re.findall(r"\| +(\w+)", result.stderr.decode()))
     assert "numpy" in packages
-    assert not packages & {"numba", "pydantic", "rich", "yaml", "chardet", "ml_dtypes", "PIL"}
+    assert not packages & {"numba", "typer", "pydantic", "rich", "yaml", "chardet", "ml_dtypes", "PIL"}
 
 
 @linux_only

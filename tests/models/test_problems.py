@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 import quantkit as qk
-from quantkit.models import find_problems, operator_plan
+from quantkit.models import find_problems, operator_plan, read_graph
+from quantkit.models.problems import overflowing_biases
 from tests.example_models import QUANTIZE, typical_tflite
 from tests.nb_files import nb_file
-from tests.tflite_models import Operator, Tensor, one_operator_model, tflite_model
+from tests.tflite_models import Operator, Tensor, layer_model, one_operator_model, tflite_model
 
 
 def assert_one_problem(model, kind, text):
@@ -93,3 +94,24 @@ def test_operators(read, name, dtype, parameters, kind, text):
 def test_only_arithmetic_has_a_plan(read):
     with pytest.raises(ValueError, match=r"operator 0 \(QUANTIZE\) is not a quantized ADD"):
         operator_plan(read(typical_tflite()).operators[0])
+
+
+@pytest.mark.parametrize(
+    ("bias", "weight", "overflows"),
+    [
+        (2**31 - 1 - 4 * 255 * 127, 127, False),  # the largest sum that the inputs can give just fits
+        (2**31 - 4 * 255 * 127, 127, True),
+        (2**31 - 200, -127, False),  # these weights only lower the sum
+        (-(2**31) + 200, -1, True),
+        (2**31 - 1, 0, True),  # it was cut off
+    ],
+)
+def test_a_bias_that_overflows(cli, tmp_path, bias, weight, overflows):
+    x, y = Tensor("x", (1, 4), "int8", 0.5, -128), Tensor("y", (1, 2), "int8", 1.0)
+    weights = Tensor("w", (2, 4), "int8", [0.1, 1e-12], data=[[1] * 4, [weight] * 4])
+    path = tmp_path / "model.tflite"
+    path.write_bytes(
+        layer_model("FULLY_CONNECTED", [x, weights, Tensor("b", (2,), "int32", data=[5, bias])], y)
+    )
+    assert len(overflowing_biases(read_graph(path))) == overflows
+    assert (f"(FULLY_CONNECTED): the bias is {bias} in channel 1" in cli("inspect", path).err) == overflows

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-import typer
 
 from quantkit.cli._console import note, progress
 from quantkit.cli._convert_options import SourceOptions
@@ -14,6 +13,7 @@ from quantkit.cli._options import (
     TYPE_NAMES,
     EncodingOptions,
     Rounding,
+    argument,
     encoding_flags,
     option,
     refuse_unused,
@@ -33,15 +33,16 @@ EXAMPLES = (
 
 
 def command(
-    files: Annotated[
-        list[str], typer.Argument(metavar="IN...", help="Tensor files, or - for standard input.")
-    ],
+    files: Annotated[list[str], argument("IN...", help="Tensor files, or - for standard input.")],
     encoding: EncodingOptions,
     source: SourceOptions,
     reading: ImageInputOptions,
     writing: OutputOptions,
     to: Annotated[str | None, option("--to", "TYPE", help=f"The output's type: {TYPE_NAMES}.")] = None,
-    layout: Annotated[str | None, option("--layout", "FROM:TO", help="Transpose, as in nhwc:nchw.")] = None,
+    layout: Annotated[
+        str | None,
+        option("--layout", "FROM:TO", help="Transpose, as in nhwc:nchw, or unpad, as in nchw16:nchw."),
+    ] = None,
     cast: Annotated[
         bool, option("--cast", help="Truncate to an integer type that has no parameters.")
     ] = False,

@@ -1,20 +1,22 @@
 """`quantkit diff`: how two tensor files, or two folders of them, differ, and why."""
 
-import math
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quantkit.cli._console import note, print_json
-from quantkit.cli._diff_files import FileComparer
-from quantkit.cli._diff_folders import FolderOptions, compare_folders, print_comparison, print_folders
+from quantkit.cli._comparing import PairBy, Partial, Strict, Trace, parse_tolerance, print_report
+from quantkit.cli._console import note, progress, report_error
 from quantkit.cli._files import ImageInputOptions
-from quantkit.cli._options import Dtype, EncodingOptions, Json, option, parse_number, refuse_unused
+from quantkit.cli._options import Dtype, EncodingOptions, Json, option, refuse_unused
 from quantkit.cli._picture import check_picture, save_picture
-from quantkit.element_types import ELEMENT_TYPES
-from quantkit.errors import InvalidValueError, check_choice
-from quantkit.files import format_of
+from quantkit.errors import InvalidValueError
+from quantkit.files.names import file_of
+
+if TYPE_CHECKING:
+    from quantkit.comparison.folders import FolderLayer
+    from quantkit.comparison.report import Comparison
 
 EXAMPLES = (
     "quantkit diff host.txt board.bin --dtype uint8 --scale 0.02 --zero-point 128",
@@ -34,55 +36,66 @@ def command(
     actual: Annotated[str, typer.Argument(metavar="ACTUAL", help="The board's file or folder, or -.")],
     encoding: EncodingOptions,
     reading: ImageInputOptions,
-    pairing: FolderOptions,
     dtype: Dtype = None,
     expected_dtype: Annotated[str | None, _own_type("expected")] = None,
     actual_dtype: Annotated[str | None, _own_type("actual")] = None,
     tolerance: Annotated[
         str, option("--tolerance", "N", help="Pass differences up to N codes, or N if there are no codes.")
     ] = "0",
+    partial: Partial = False,
+    strict: Strict = False,
     top: Annotated[int, option("--top", "K", help="Compare where the K largest values are.", min=1)] = 5,
     plot: Annotated[str | None, option("--plot", "FILE", help="Draw the errors' sizes and places.")] = None,
     json: Json = False,
+    map: Annotated[
+        str | None,
+        option(
+            "--map", "FILE", help="Lines of EXPECTED ACTUAL [TENSOR] that pair the files.", group="Layers"
+        ),
+    ] = None,
+    trace: Trace = None,
+    pair_by: PairBy = None,
 ) -> None:
     """Compare two tensor files, or two folders of layer dumps, and name the likely cause.
 
     Text holds codes if its name says so or all its numbers are written as integers. --like means the
     model's first output unless --tensor chooses another. The exit status is 1 if they differ.
     """
-    tensor = encoding.resolve(dtype, side="output")
-    for own_type in (expected_dtype, actual_dtype):
-        if own_type is not None:
-            check_choice("type", own_type, ELEMENT_TYPES)
-    if not 0 <= (allowed := parse_number("--tolerance", tolerance)) < math.inf:
-        raise InvalidValueError(f"--tolerance must be finite and not negative, but is {tolerance}")
+    from quantkit.comparison.tensor_files import FileComparer
+
+    tensor, dtypes = encoding.resolve(dtype, side="output"), (expected_dtype, actual_dtype)
+    comparer = FileComparer.of(reading.options(), dtypes, parse_tolerance(tolerance), top, partial, strict)
     if plot is not None:
         check_picture(plot, [expected, actual])
-    comparer = FileComparer(reading, (expected_dtype, actual_dtype), allowed, top)
 
+    first: Comparison | None
     if _are_folders(expected, actual):
-        like = encoding.like if encoding.tensor is None else None
-        layers = compare_folders((Path(expected), Path(actual)), comparer, tensor, pairing, like)
-        print_folders(layers, json=json)
-        report, status = layers.first_report, layers.status
+        from quantkit.comparison.folders import FolderComparer
+
+        folders, like = (Path(expected), Path(actual)), encoding.like if encoding.tensor is None else None
+        report = FolderComparer(folders, comparer, tensor, like, map, trace, pair_by).compare(_with_progress)
+        for error in report.errors:
+            report_error(error)
+        print_report(report, json=json)
+        first, status = report.first_report, 2 if report.errors else int(not report.passed)
     else:
-        refuse_unused("is for comparing two folders", map=pairing.map, trace=pairing.trace)
-        formats = [reading.in_format or getattr(format_of(path), "name", None) for path in (expected, actual)]
-        if "image" not in formats:
-            refuse_unused(
-                "is for images, and neither file is one", mean=reading.mean, std=reading.std, bgr=reading.bgr
-            )
-        report = comparer.compare((expected, actual), tensor, say_how=True)
-        status = 0 if report.passed else 1
-        if json:
-            print_json(report.to_dict())
-        else:
-            print_comparison(report)
-    if plot is not None and report is None:
+        refuse_unused("is for comparing two folders", map=map, trace=trace, pair_by=pair_by)
+        comparer.refuse_unused_options((expected, actual))
+        first = comparer.compare((expected, actual), tensor, say_how=True)
+        print_report(first, json=json)
+        status = int(not first.passed)
+    if plot is not None and first is None:
         note(f"no layer is beyond tolerance, so {plot} was not drawn")
-    elif plot is not None and report is not None:
-        save_picture(report.plot(), plot)
+    elif plot is not None and first is not None:
+        save_picture(first.plot(), plot)
     raise typer.Exit(status)
+
+
+def _with_progress(layers: "list[FolderLayer]") -> "Iterator[FolderLayer]":
+    with progress("layers", len(layers)) as advance:
+        for layer in layers:
+            yield layer
+            advance(1)
 
 
 def _are_folders(expected: str, actual: str) -> bool:
@@ -92,6 +105,6 @@ def _are_folders(expected: str, actual: str) -> bool:
     if folders[0] != folders[1]:
         folder, other = (expected, actual) if folders[0] else (actual, expected)
         if other != "-":
-            Path(other).stat()  # a missing one is reported as missing
+            Path(file_of(other)).stat()  # a missing one is reported as missing
         raise InvalidValueError(f"{folder} is a folder and {other} is not; give two files or two folders")
     return folders[0]

@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from quantkit.cli._console import print_json, print_table, say
 from quantkit.cli._files import FloatFormat, InputOptions, OutputOptions, float_style, with_progress
-from quantkit.cli._options import Dtype, EncodingOptions, Json, Labels, Top, option, refuse_unused
+from quantkit.cli._options import Dtype, EncodingOptions, Json, Labels, Top, argument, option, refuse_unused
 from quantkit.cli._top import print_ranked
 from quantkit.errors import InvalidValueError
 from quantkit.files.destination import refuse_overwriting
@@ -27,7 +25,7 @@ _BAR_WIDTH = 40
 
 
 def command(
-    file: Annotated[str, typer.Argument(metavar="IN", help="A tensor file, or - for standard input.")],
+    file: Annotated[str, argument("IN", help="A tensor file, or - for standard input.")],
     encoding: EncodingOptions,
     reading: InputOptions,
     writing: OutputOptions,

@@ -60,7 +60,7 @@ def command(
         flag = "--adds" if adds else "--check"
         raise InvalidValueError(f"{file}: {flag} looks at TFLite operators, so give the .tflite model")
     everything = everything or model.format == "aimet"  # which marks no inputs or outputs
-    problems = find_problems(model)
+    problems = find_problems(model, source)
     layers = verdicts = None
     if operators:
         from quantkit.firmware import layer_constants

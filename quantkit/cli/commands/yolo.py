@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-import typer
-
 from quantkit.cli._console import warn
 from quantkit.cli._files import (
     FloatFormat,
@@ -12,7 +10,7 @@ from quantkit.cli._files import (
     OutputOptions,
     float_style,
 )
-from quantkit.cli._options import Dtype, EncodingOptions, option, parse_numbers, refuse_unused
+from quantkit.cli._options import Dtype, EncodingOptions, argument, option, parse_numbers, refuse_unused
 from quantkit.convert import dequantize, quantize
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files.contents import REALS, is_plain_integer, stored_encoding
@@ -44,7 +42,7 @@ class _YoloEncodingOptions(EncodingOptions):
 
 
 def command(
-    file: Annotated[str, typer.Argument(metavar="IN", help="A tensor file, or - for standard input.")],
+    file: Annotated[str, argument("IN", help="A tensor file, or - for standard input.")],
     classes: Annotated[
         int, option("--classes", "N", help="The number of classes; a box has N + 5 channels.")
     ],

@@ -46,8 +46,16 @@ FORMATS = {
         Format("c", (".h", ".c", ".cc", ".cpp", ".hpp"), "c_array.CReader", "c_writer.CWriter"),
         Format("hex", (".hex", ".mem"), "memh.HexReader", "memh.HexWriter"),
         Format("image", (".png", ".jpg", ".jpeg", ".bmp"), "image.ImageReader", None),
+        Format("npz", (".npz",), "containers.NpzReader", None),
+        Format("safetensors", (".safetensors",), "containers.SafetensorsReader", None),
+        Format("pb", (".pb",), "containers.TensorProtoReader", None),
+        Format("wav", (".wav",), "containers.WavReader", None),
+        Format("model", (), "containers.WeightsReader", None),
+        Format("packed", (), "packed.PackedReader", None),
     )
 }
+# Read when they are named, but never taken for one of a folder's tensor files.
+_OTHER_EXTENSIONS = {".log": "text", ".tflite": "model", ".lite": "model", ".onnx": "model"}
 
 
 def format_of(path: FilePath) -> Format | None:
@@ -64,10 +72,14 @@ def find_format(path: FilePath, name: str | None = None, *, writing: bool) -> Fo
             check_choice("format", name, FORMATS)
     else:
         chosen = format_of(path) or (FORMATS["text"] if is_stream(path) else None)
+        if chosen is None and not writing:
+            chosen = FORMATS.get(_OTHER_EXTENSIONS.get(Path(plain_name(path)).suffix.lower(), ""))
     if chosen is None:
         if Path(path).is_dir():
             raise InvalidValueError(f"{path} is a folder, not a file")
-        usable = [entry for entry in FORMATS.values() if entry.writer_class or not writing]
+        usable = [
+            entry for entry in FORMATS.values() if entry.extensions and (entry.writer_class or not writing)
+        ]
         raise InvalidValueError(
             f"{path}: the extension is none of {' '.join(entry.extensions[0] for entry in usable)}; give ",
             Hint(

@@ -4,33 +4,34 @@ from __future__ import annotations
 
 import io
 import math
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from quantkit.arrays import FLOAT32, as_reals
-from quantkit.errors import Hint, InvalidValueError, QuantkitWarning, import_extra
+from quantkit.errors import Hint, InvalidValueError, import_extra, warn
 from quantkit.files.names import Shape
 from quantkit.files.options import IMAGE_OPTIONS
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+    from PIL.Image import Image
 
 MAX_ELEMENTS = 1 << 28
+_LETTERBOX_GREY = 114  # as YOLO models are trained
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-class _Geometry(NamedTuple):
+class Geometry(NamedTuple):
     height: int
     width: int
     channels: int
     channels_first: bool = False
 
 
-def geometry(shape: Shape) -> _Geometry:
+def geometry(shape: Shape) -> Geometry:
     if math.prod(shape) > MAX_ELEMENTS:
         raise InvalidValueError(
             f"shape {shape} is too large for an image: the limit is {MAX_ELEMENTS} elements"
@@ -38,9 +39,9 @@ def geometry(shape: Shape) -> _Geometry:
     if len(shape) >= 2 and math.prod(shape[:-3]) == 1 and all(shape):
         first, second, third = (1, *shape)[-3:]
         if len(shape) > 2 and third in _MODES:
-            return _Geometry(first, second, third)
+            return Geometry(first, second, third)
         if first in _MODES:
-            return _Geometry(second, third, first, channels_first=True)
+            return Geometry(second, third, first, channels_first=True)
     raise InvalidValueError(
         f"shape {shape} is not that of one image; give 1,H,W,C or 1,C,H,W or H,W, with 1, 3 or 4 channels"
     )
@@ -55,15 +56,35 @@ def _per_channel(what: str, given: ArrayLike | None, default: float, channels: i
     return values
 
 
+def _resized(band: Image, wanted: Geometry, fit: str | None, fill: int) -> np.ndarray:
+    """One channel in the wanted size: stretched, cropped about its centre, or whole between two borders."""
+    from PIL.Image import Resampling
+
+    size = np.array([wanted.width, wanted.height])
+    if fit in (None, "stretch"):
+        return np.asarray(band.resize(tuple(size), Resampling.BILINEAR))
+    ratios = size / band.size
+    if fit == "crop":
+        seen = np.minimum(size / ratios.max(), band.size)
+        corner = (band.size - seen) / 2
+        box = *corner, *np.minimum(corner + seen, band.size)
+        return np.asarray(band.resize(tuple(size), Resampling.BILINEAR, box))
+    inner = np.maximum(np.rint(ratios.min() * np.array(band.size)).astype(int), 1)
+    borders = [(spare // 2, spare - spare // 2) for spare in (size - inner)[::-1]]
+    return np.pad(np.asarray(band.resize(tuple(inner), Resampling.BILINEAR)), borders, constant_values=fill)
+
+
 class ImageReader(Reader):
     """`value_range` is what pixels of 0 and 255 become."""
 
-    takes = IMAGE_OPTIONS
+    takes: tuple[str, ...] = IMAGE_OPTIONS
 
     def _open(self) -> None:
         wanted = None if self.shape is None else geometry(self.shape)
+        if wanted is None and self._options.fit is not None:
+            raise InvalidValueError(Hint("fit"), " needs a shape to fit the image to; give ", Hint("shape"))
         pixels = self._pixels(wanted)
-        channels = pixels.shape[2]
+        channels = pixels.shape[-1]
         if self._options.bgr and channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][:channels]]
         mean = _per_channel("mean", self._options.mean, 0, channels)
@@ -72,11 +93,9 @@ class ImageReader(Reader):
             raise InvalidValueError(Hint("std"), " must not be 0")
         if ((mean >= 0) & (mean <= 1) & (std > 0) & (std < 1)).all():
             means, stds = (",".join(f"{255 * value:.6g}" for value in each) for each in (mean, std))
-            warnings.warn(  # with no file's name, so that it is shown once
+            warn(  # with no file's name, so that it is shown once
                 "the mean and std look meant for pixels from 0 to 1, but pixels are 0 to 255; "
                 f"if so, give mean {means} and std {stds}",
-                QuantkitWarning,
-                stacklevel=1,
             )
         self.holds_pixels = self._options.mean is None and self._options.std is None
         ends = (np.array([[0], [255]]) - mean) / std
@@ -85,7 +104,7 @@ class ImageReader(Reader):
         self._values = (values.transpose(2, 0, 1) if wanted and wanted.channels_first else values).ravel()
         self._declare(FLOAT32, None if wanted else pixels.shape)
 
-    def _pixels(self, wanted: _Geometry | None) -> np.ndarray:
+    def _pixels(self, wanted: Geometry | None) -> np.ndarray:
         """Rows, columns and channels."""
         pillow, operations = (
             import_extra(f"PIL.{module}", extra="images", purpose="reading an image")
@@ -105,10 +124,21 @@ class ImageReader(Reader):
             image = pillow.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
         if image.has_transparency_data:
             image = image.convert("RGBA")  # from which dropping alpha keeps the colours
-        image = image.convert(_MODES[channels])
+            if channels < 4 and image.getchannel("A").getextrema()[0] < 255:
+                self._note(
+                    "its alpha channel is dropped, so transparent pixels show whatever colour they hold; "
+                    "flatten it onto a background, or ask for 4 channels"
+                )
+        # One channel at a time, since Pillow would weigh the colours by alpha, and blacken what is clear.
+        bands = image.convert(_MODES[channels]).split()
         if wanted:
-            image = image.resize((wanted.width, wanted.height), pillow.Resampling.BILINEAR)
-        return np.asarray(image).reshape(image.height, image.width, channels)
+            pad = _LETTERBOX_GREY if self._options.pad is None else self._options.pad
+            fills = [pad, pad, pad, 255]
+            bands = [
+                _resized(band, wanted, self._options.fit, fill)
+                for band, fill in zip(bands, fills, strict=False)
+            ]
+        return np.stack(bands, axis=-1)
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         for start in range(0, self._values.size, CHUNK_ELEMENTS):

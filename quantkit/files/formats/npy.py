@@ -10,10 +10,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from quantkit.element_types import element_type
+from quantkit.errors import Message
 from quantkit.files.formats.raw import RawWriter, read_elements
 from quantkit.files.options import checked_shape
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
-from quantkit.files.source import NPY_MAGIC
+from quantkit.files.signatures import NPY_MAGIC
+from quantkit.files.source import format_hint
 
 
 class NpyReader(Reader):
@@ -22,9 +24,12 @@ class NpyReader(Reader):
     def _open(self) -> None:
         source = self._source
         if not source.head.startswith(NPY_MAGIC):
-            is_zip = source.head.startswith(b"PK")
-            way_out = "save one array of this .npz" if is_zip else "for raw elements, give --in-format raw"
-            raise source.error(f"this is not an .npy file; {way_out}" if source.head else "the file is empty")
+            source.refuse_container()
+            if not source.head:
+                raise source.error("the file is empty")
+            raise source.error(
+                Message("this is not an .npy file; for raw elements, give ", format_hint("raw"))
+            )
         head = io.BytesIO(source.head)
         try:
             major, _ = npy.read_magic(head)

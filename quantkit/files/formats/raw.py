@@ -8,10 +8,13 @@ import numpy as np
 
 from quantkit.files.names import Shape
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
-from quantkit.files.source import Source
+from quantkit.files.signatures import identify
+from quantkit.files.source import Source, format_hint
 from quantkit.files.writer import Writer
 
 _ELEMENTS_BY_WIDTH: dict[float, str] = {1: "8-bit", 2: "16-bit", 4: "float32 or other 32-bit", 8: "64-bit"}
+_CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\r\n"))
+_SEPARATORS_AS_SPACES = bytes.maketrans(b",;[]", b"    ")
 
 
 def read_elements(source: Source, dtype: np.dtype[Any]) -> Generator[np.ndarray, None, int]:
@@ -43,23 +46,55 @@ def check_byte_count(source: Source, size: int, dtype: np.dtype[Any], shape: Sha
 
 
 def _is_numbers_as_text(head: bytes) -> bool:
-    """As in the `.dat` files that MATLAB and gnuplot users save."""
-    words = head.replace(b",", b" ").split()
-    is_in_alphabet = not head.translate(None, b"0123456789+-.eE,; \t\r\n")
-    return is_in_alphabet and len(words) > 2 and all(word.strip(b"+-.eE;") for word in words[:-1])
+    """As in the `.dat` files of MATLAB, gnuplot and `savetxt`, which may start with comments or titles."""
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        head = head.decode("utf-16", "replace").encode()
+    if len(head.translate(None, _CONTROL_BYTES)) < len(head):
+        return False
+    head = head.removeprefix(b"\xef\xbb\xbf")
+    lines = [line.partition(b"#")[0] for line in head.splitlines()]
+    first = next((index for index, line in enumerate(lines) if not _is_title(line)), len(lines))
+    data = b" ".join(lines[first:])
+    if not data.strip():  # a header may be longer than the head, as one that names every column is
+        return head.startswith(b"#") and len(head) > 4096 and len(head.replace(b",", b" ").split()) > 100
+    words = data.translate(_SEPARATORS_AS_SPACES).split()
+    # The last word may have been cut.
+    return len(words) > (1 if first else 2) and all(map(_is_number, words[:-1][:1000]))
+
+
+def _is_title(line: bytes) -> bool:
+    words = line.translate(_SEPARATORS_AS_SPACES).split(maxsplit=1)
+    return not words or not _is_number(words[0])
+
+
+def _is_number(word: bytes) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
 
 
 class RawReader(Reader):
     needs_type = True
 
     def _open(self) -> None:
-        self._source.refuse_npy()
-        if not self._source.head and self.shape is None:
-            raise self._source.error("the file is empty")
-        if _is_numbers_as_text(self._source.head[:4096]):
-            self._note("it looks like text, but is read as raw bytes; for text, give --in-format text")
+        source = self._source
+        found = identify(source.head, source.size)
+        # A model's own bytes are often wanted, to be compiled into firmware.
+        self._is_model = found is not None and found.format == "model" and self._options.format is not None
+        if not self._is_model:
+            source.refuse_container()
+        if not source.head and self.shape is None:
+            raise source.error("the file is empty")
+        if _is_numbers_as_text(source.head):
+            self._note("it looks like text, but is read as raw bytes; for text, give ", format_hint("text"))
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        if self._is_model and dtype != np.uint8:
+            self._source.refuse_container()
+        if self._is_model:
+            self._note("these are the bytes of a whole model; FILE::NAME reads its weights")
         if self._source.size is not None:
             check_byte_count(self._source, self._source.size, dtype, self.shape)
         size = yield from read_elements(self._source, dtype)

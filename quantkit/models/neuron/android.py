@@ -9,7 +9,11 @@ _PROPERTY_SIZE = 92  # PROP_VALUE_MAX
 
 
 def system_property(name: str) -> str:
-    """An Android system property. It is empty if unset, and on any other system."""
+    """The Android system property called `name`. It is empty if unset, and on any other system.
+
+    >>> system_property("no.such.property")
+    ''
+    """
     if not isinstance(name, str):
         raise InvalidTypeError(f"a property's name is text, not {name!r}")
     get = getattr(ctypes.CDLL(None), "__system_property_get", None) if os.name == "posix" else None

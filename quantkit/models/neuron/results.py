@@ -31,7 +31,11 @@ _NAMED_BY_THE_DELEGATE = (*range(8), 9, 10)
 
 
 def error_description(code: int, *, as_delegate: bool = False) -> str:
-    """A result code's C name. With `as_delegate`, the text that the delegate logs, which lacks six names."""
+    """The C name of a result `code`. With `as_delegate`, the text that the delegate logs, which lacks six.
+
+    >>> error_description(8), error_description(8, as_delegate=True)
+    ('NEURON_BAD_VERSION', 'Unknown Neuron error code: 8')
+    """
     code = as_integer("a result code", code)
     if code in (_NAMED_BY_THE_DELEGATE if as_delegate else tuple(ResultCode)):
         return f"NEURON_{ResultCode(code).name}"
@@ -52,6 +56,11 @@ class NeuronError(QuantkitError, RuntimeError):
 
 
 def check_result(code: int, doing: str = "") -> None:
-    """Raise `NeuronError` unless `code` is NO_ERROR."""
+    """Raise `NeuronError` unless `code` is NO_ERROR. `doing` says what the call was for.
+
+    >>> check_result(4, "adding an operand")
+    Traceback (most recent call last):
+    quantkit.models.neuron.results.NeuronError: NEURON_BAD_DATA while adding an operand
+    """
     if as_integer("a result code", code) != ResultCode.NO_ERROR:
         raise NeuronError(code, doing)

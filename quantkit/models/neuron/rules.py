@@ -18,32 +18,56 @@ _QUANTIZED = ("uint8", "int8")
 
 
 def is_float(dtype: DTypeLike) -> bool:
-    """True for float32 alone."""
+    """Whether `dtype`, a name or a NumPy type, is float32, the only float that the delegate takes.
+
+    >>> is_float("float32"), is_float("float16")
+    (True, False)
+    """
     return _type_name(dtype) in _FLOAT
 
 
 def is_quantized(dtype: DTypeLike) -> bool:
-    """True for uint8 and int8, and not for int16."""
+    """Whether `dtype`, a name or a NumPy type, is uint8 or int8.
+
+    >>> is_quantized("int8"), is_quantized("int16")
+    (True, False)
+    """
     return _type_name(dtype) in _QUANTIZED
 
 
 def is_float_or_uint8(dtype: DTypeLike) -> bool:
-    """True for float32 and uint8."""
+    """Whether `dtype`, a name or a NumPy type, is float32 or uint8.
+
+    >>> is_float_or_uint8("uint8"), is_float_or_uint8("int8")
+    (True, False)
+    """
     return _type_name(dtype) in (*_FLOAT, "uint8")
 
 
 def is_int64(dtype: DTypeLike) -> bool:
-    """True for int64."""
+    """Whether `dtype`, a name or a NumPy type, is int64.
+
+    >>> is_int64("int64"), is_int64("int32")
+    (True, False)
+    """
     return _type_name(dtype) == "int64"
 
 
 def has_zeroes(shape: Iterable[int]) -> bool:
-    """Whether a dimension is 0."""
+    """Whether a dimension of `shape` is 0.
+
+    >>> has_zeroes((1, 0, 3))
+    True
+    """
     return 0 in shape
 
 
 def is_constant(tensor: TensorInfo) -> bool:
-    """Whether the tensor's values are read from the model file, and not computed."""
+    """Whether the values of `tensor` are read from the model file, and not computed.
+
+    >>> is_constant(qk.read_model("model.tflite").find("weights_0"))
+    True
+    """
     return tensor.constant
 
 
@@ -63,7 +87,12 @@ class Verdict(NamedTuple):
 
 
 def check_operators(model: Model) -> list[Verdict]:
-    """A verdict on each operator of a TFLite model."""
+    """A verdict on each operator of a TFLite `model`, as `read_model` gives it.
+
+    >>> verdict = check_operators(qk.read_model("model.tflite"))[0]
+    >>> verdict.operator.name, verdict.status
+    ('CONV_2D', 'passed')
+    """
     if model.format != "tflite":
         raise InvalidValueError(f"Neuron's rules are for .tflite models, and this one is {model.format}")
     return [_verdict(operator) for operator in model.operators]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quantkit.encodings import Affine
-from quantkit.errors import FileFormatError, InvalidValueError, QuantkitWarning
+from quantkit.errors import FileFormatError, InvalidValueError, warn
 from quantkit.graph import Graph, Node, Tensor
 from quantkit.models.model import TensorInfo
 from quantkit.models.tflite.constants import array_type, constant_reader
@@ -32,8 +31,7 @@ def read_graph(contents: Contents, folder: Path | None) -> Graph:
         entries = file.tables(file.root.SignatureDefs, file.root.SignatureDefsLength())
         others = [repr(file.text(entry.SignatureKey())) for entry in entries if entry.SubgraphIndex()]
     if others:
-        message = f"subgraph 0 is what runs, as in TFLite Micro, and not signature {' or '.join(others)}"
-        warnings.warn(message, QuantkitWarning, stacklevel=3)
+        warn(f"subgraph 0 is what runs, as in TFLite Micro, and not signature {' or '.join(others)}")
     return graph
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import quantkit as qk
-from quantkit.comparison.layers import Layer, pair_layers
+from quantkit.comparison.file_pairs import FilePair, pair_files
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def pair(tmp_path):
                 path.touch()
         if mapping is not None:
             (tmp_path / "map.txt").write_bytes(mapping.encode(encoding))
-        return pair_layers(tmp_path / "host", tmp_path / "board", mapping and tmp_path / "map.txt")
+        return pair_files(tmp_path / "host", tmp_path / "board", mapping and tmp_path / "map.txt")
 
     return run
 
@@ -23,19 +23,19 @@ def test_names_pair_across_formats_in_natural_order(pair):
         ["l10.npy", "l2.npy", "l1.5.txt.gz", "sub/x.txt", "lone.txt", "notes.md", ".hidden.txt"],
         ["l10.BIN", "l2.qnt.tensor", "l1.5.dat", "sub/x.bin", "extra.bin"],
     )
-    assert [layer.actual for layer in found.layers] == ["l1.5.dat", "l2.qnt.tensor", "l10.BIN", "sub/x.bin"]
+    assert [layer.actual for layer in found.pairs] == ["l1.5.dat", "l2.qnt.tensor", "l10.BIN", "sub/x.bin"]
     assert (found.only_expected, found.only_actual) == (["lone.txt"], ["extra.bin"])
     assert found.left_out == ["notes.md"]
 
 
 def test_an_ambiguous_name_is_not_guessed(pair):
     found = pair(["a.txt", "a.npy", "b.txt", "b.npy"], ["a.bin", "b.txt"])
-    assert found == ([Layer("b.txt", "b.txt")], ["a.npy", "a.txt", "b.npy"], ["a.bin"], [])
+    assert found[:4] == ([FilePair("b.txt", "b.txt")], ["a.npy", "a.txt", "b.npy"], ["a.bin"], [])
 
 
 def test_the_boards_names_follow_their_uid(pair):
     names = ["CONV_uid_2_t_1_s_4.txt", "RELU_uid_3_t_2_s_4.txt", "ADD_uid_10_t_3_s_4.txt"]
-    assert [layer.expected for layer in pair(names, names).layers] == names
+    assert [layer.expected for layer in pair(names, names).pairs] == names
 
 
 @pytest.mark.parametrize(
@@ -51,12 +51,34 @@ def test_the_boards_names_follow_their_uid(pair):
 )
 def test_mapping_as_people_write_it(pair, text, encoding):
     found = pair(["first one.npy", "b.npy", "c.npy"], ["x.bin", "y.bin", "c.bin"], text, encoding)
-    assert found == (
-        [Layer("b.npy", "y.bin"), Layer("c.npy", "c.bin"), Layer("first one.npy", "x.bin")],
+    assert found[:4] == (
+        [FilePair("b.npy", "y.bin"), FilePair("c.npy", "c.bin"), FilePair("first one.npy", "x.bin")],
         [],
         [],
         [],
     )
+
+
+@pytest.mark.parametrize("separator", [" ", ",", ";", "\t", " -> "])
+def test_a_tensors_name_may_hold_any_separator(pair, separator):
+    name = "model/relu/Relu;model/conv/BiasAdd;a,b"
+    found = pair(["a;1.npy"], ["x.bin"], separator.join(['"a;1.npy"', "x.bin", name]))
+    assert found.pairs == [FilePair("a;1.npy", "x.bin", name)]
+
+
+def test_numbers_pair_files_whose_names_differ(pair):
+    found = pair(
+        ["000_CONV_2D.npy", "001_ADD.npy", "002_RELU6.npy"], ["L00.bin", "out_2_int8.txt", "in_1.bin"]
+    )
+    assert [each[:2] for each in found.pairs] == [
+        ("000_CONV_2D.npy", "L00.bin"),
+        ("002_RELU6.npy", "out_2_int8.txt"),
+    ]
+    assert "number" in found.how
+
+
+def test_numbers_that_may_count_from_one_are_not_paired(pair):
+    assert not pair(["0.npy", "1.npy", "2.npy"], ["L1.bin", "L2.bin", "L3.bin"]).pairs
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,212 @@
+"""`calibrate_files`: parameters from files of samples, with what each method's choice would cost."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from quantkit.calibration.calibrate import METHODS, calibrate, find_method, make_scheme
+from quantkit.calibration.lost_channels import ChannelPeaks
+from quantkit.calibration.statistics import Statistics
+from quantkit.element_types import code_range, element_type
+from quantkit.encodings import Affine, Encoding, FixedPoint
+from quantkit.errors import Hint, InvalidValueError, QuantkitWarning, import_extra, note, warn
+from quantkit.files.contents import REALS, is_plain_integer, stored_encoding
+from quantkit.files.conversion import Conversion, Watcher, real_batches, unwatched
+from quantkit.files.converter import SOURCE_TYPE
+from quantkit.files.description import TensorDescription, describe
+from quantkit.files.formats import format_of
+from quantkit.files.names import FilePath, as_text, file_of
+from quantkit.files.opening import open_with
+from quantkit.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from numpy.typing import DTypeLike
+
+_FORMAT = Hint("format", flag="--in-format")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The parameters that were chosen from some files, and the statistics of those files."""
+
+    files: list[str]
+    statistics: Statistics
+    method: str
+    #: By method: only the chosen one, unless all were compared.
+    encodings: dict[str, Affine | FixedPoint]
+    narrow_range: bool = False
+
+    @property
+    def encoding(self) -> Affine | FixedPoint:
+        """The chosen method's encoding."""
+        return self.encodings[self.method]
+
+    def result(self, method: str) -> dict[str, Any]:
+        """One method's parameters as plain data, with the real `range` that they cover and their quality."""
+        encoding = self.encodings[method]
+        affine, (lowest, highest) = encoding.as_affine(), code_range(encoding.dtype)
+        ends = np.subtract.outer([lowest + self.narrow_range, highest], affine.zero_point) * affine.scale
+        return {
+            "method": method,
+            "quantization": "affine" if encoding is affine else "fixed_point",
+            "scale": affine.scale,
+            "zero_point": affine.zero_point,
+            "position": getattr(encoding, "position", None),
+            "axis": affine.axis,
+            "range": [ends.min(), ends.max()],
+            **self.statistics.quality(encoding, narrow_range=self.narrow_range)._asdict(),
+        }
+
+    def plot(self) -> Figure:
+        """A figure of the histogram with each method's range and, per channel, of each channel's SQNR."""
+        from quantkit.calibration import plots
+
+        rows = 1 if self.statistics.axis is None else 2
+        figures = import_extra("matplotlib.figure", extra="plots", purpose="plotting")
+        figure = figures.Figure(figsize=(10, 4 * rows), layout="constrained")
+        plots.distribution(self.statistics, self.encodings, ax=figure.add_subplot(rows, 1, 1))
+        if self.statistics.axis is not None:
+            plots.error_per_channel(self.statistics, self.encodings, ax=figure.add_subplot(rows, 1, 2))
+        return figure
+
+
+class FileCalibrator(NamedTuple):
+    """How to calibrate on files. See `calibrate_files`."""
+
+    dtype: str
+    source: TensorDescription
+    reading: ReadOptions
+    method: str = "mse"
+    percentile: float | None = None
+    compare: bool = False
+    axis: int | None = None
+    symmetric: bool = False
+    narrow_range: bool = False
+    fixed_point: bool = False
+
+    @property
+    def _scheme(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("symmetric", "narrow_range", "fixed_point")}
+
+    def find_files(self, inputs: Iterable[FilePath]) -> list[str]:
+        """The files, and those in the folders. Reading may take minutes, so every option is checked now."""
+        make_scheme(self.dtype, **self._scheme)
+        find_method(self.method)
+        find_method("percentile", self.percentile)
+        if self.percentile is not None and self.method != "percentile" and not self.compare:
+            raise InvalidValueError(
+                Hint("percentile"), " is for ", Hint("method", "percentile"), ", or ", Hint("compare", True)
+            )
+        return [file for path in inputs for file in _files_in(as_text(path), self.reading.format)]
+
+    def calibrate(
+        self, files: list[str], watch: Watcher = unwatched, file_done: Callable[[], object] = lambda: None
+    ) -> Calibration:
+        """Read the files, and choose. `watch` and `file_done` may show progress."""
+        statistics, peaks = Statistics(axis=self.axis), ChannelPeaks()
+        for file in files:
+            for batch in self._batches(file, peaks, watch):
+                try:
+                    statistics.update(batch)
+                except InvalidValueError as error:
+                    advice = "; check ", Hint("axis"), " and ", Hint("shape")
+                    raise InvalidValueError(f"{file}: ", error, *advice) from None
+            file_done()
+        encodings = {}
+        for name in METHODS if self.compare else [self.method]:
+            percent = self.percentile if name == "percentile" else None
+            with warnings.catch_warnings(
+                action=None if name == self.method else "ignore", category=QuantkitWarning
+            ):
+                try:
+                    encodings[name] = calibrate(
+                        statistics, self.dtype, method=name, percentile=percent, **self._scheme
+                    )
+                except InvalidValueError as error:
+                    which = "".join(files[:1]) + " and the rest" * (len(files) > 1)
+                    raise InvalidValueError(f"{which}: ", error) from None
+        if wiped_out := peaks.warning(float(np.min(encodings[self.method].as_affine().scale))):
+            warn(wiped_out)
+        return Calibration(files, statistics, self.method, encodings, self.narrow_range)
+
+    def _batches(self, file: str, peaks: ChannelPeaks, watch: Watcher) -> Iterator[np.ndarray]:
+        with open_with(file, self.reading._replace(shape=self.source.shape)) as reader:
+            stored = stored_encoding(reader, self.source, type_hint=SOURCE_TYPE)
+            if is_plain_integer(stored):  # with no file's name in it, this is shown once for them all
+                advice = Hint("source", flag="--from-scale")
+                warn("integers are taken as real values; if they are codes, give ", advice)
+            reals = Conversion(reader, stored, REALS, self.source)
+            batches = real_batches(reals, watch(reals), whole=self.axis is not None)
+            is_watched = self.axis is None and len(reader.shape or ()) > 1
+            yield from peaks.watch(batches, reader.shape or ()) if is_watched else batches
+
+
+def calibrate_files(
+    inputs: FilePath | Sequence[FilePath],
+    dtype: DTypeLike,
+    *,
+    source: DTypeLike | Encoding | None = None,
+    shape: Sequence[int] | None = None,
+    method: str = "mse",
+    percentile: float | None = None,
+    compare: bool = False,
+    axis: int | None = None,
+    symmetric: bool = False,
+    narrow_range: bool = False,
+    fixed_point: bool = False,
+    **reading: Any,
+) -> Calibration:
+    """`calibrate` on files that are all samples of one tensor, a few megabytes at a time.
+
+    Args:
+        inputs: Tensor files, or folders of them.
+        source: The files' encoding if they hold codes, or the element type of raw files.
+        shape: Each file's shape, if it has none of its own. `axis` needs one.
+        compare: Try every method, so that `encodings` has them all.
+        dtype, method, percentile, axis, symmetric, narrow_range, fixed_point: As for `calibrate`.
+        reading: The other keywords of `load`, such as `mean` or `columns`.
+
+    >>> qk.save("a.npy", [-1.0, 0.5]), qk.save("b.txt", [4.1])
+    (None, None)
+    >>> found = calibrate_files(["a.npy", "b.txt"], "uint8", method="minmax")
+    >>> found.encoding.zero_point, found.statistics.count, found.result("minmax")["clipped"]
+    (50, 3, 0.0)
+    """
+    calibrator = FileCalibrator(
+        *(element_type(dtype).name, describe(source, shape=shape), ReadOptions(**reading).checked()),
+        *(method, percentile, compare, axis, symmetric, narrow_range, fixed_point),
+    )
+    return calibrator.calibrate(
+        calibrator.find_files(inputs if isinstance(inputs, list | tuple) else [inputs])
+    )
+
+
+def _files_in(path: str, format: str | None) -> list[str]:
+    """The path itself, or the tensor files directly inside a folder."""
+    if path == "-":
+        return [path]
+    if not Path(path).is_dir():
+        Path(file_of(path)).stat()  # a missing input stops the work before it starts
+        return [path]
+    entries = sorted(entry for entry in Path(path).iterdir() if not entry.name.startswith("."))
+    files = [entry for entry in entries if not entry.is_dir() and (format or format_of(entry))]
+    if not files:
+        raise InvalidValueError(
+            f"{path}: there is no tensor file directly in this folder; for other extensions, give ", _FORMAT
+        )
+    if others := sorted(set(entries) - set(files)):
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+        note(f"{path}: left out what is not a tensor file: {others[0].name}{more}")
+    formats = Counter(each.name for each in map(format_of, files) if each)
+    if len(formats) > 1 and format is None:
+        kinds = ", ".join(f"{count} {name}" for name, count in formats.items())
+        note(f"{path}: files of several formats are all taken as samples: {kinds}")
+    return [str(file) for file in files]

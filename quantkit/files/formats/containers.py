@@ -1,0 +1,184 @@
+"""Files that other libraries define, and read: `.npz`, `.safetensors`, ONNX `.pb`, `.wav` and models."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from quantkit.errors import InvalidValueError, import_extra
+from quantkit.files.formats.npy import NpyReader
+from quantkit.files.reader import CHUNK_ELEMENTS, Reader
+
+_MOST_LISTED = 20
+
+
+def _chosen(reader: Reader, names: Sequence[str]) -> str:
+    """The tensor that `FILE::NAME` asks for, or the only one. Otherwise the error lists them."""
+    source, member = reader._source, reader._options.member
+    if member in names or (member is None and len(names) == 1):
+        return names[0] if member is None else member
+    if not names:
+        raise source.error("it holds no tensors")
+    shown = list(names)
+    if member is not None and len(names) > _MOST_LISTED:
+        from difflib import get_close_matches
+
+        shown = list(dict.fromkeys([*get_close_matches(member, names), *names]))
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    fault = f"it holds {len(names)} tensors" if member is None else "there is no such tensor"
+    listed = ", ".join(shown[:_MOST_LISTED])
+    raise source.error(f"{fault}; choose one, as in {source.path}::{shown[0]}\nIt has {listed}{more}.")
+
+
+class NpzReader(NpyReader):
+    """A zip archive of `.npy` files, of which one is unpacked as it is read."""
+
+    takes = ("member",)
+
+    def _open(self) -> None:
+        import zipfile
+        import zlib
+
+        source = self._source
+        damage = zipfile.BadZipFile, zlib.error, EOFError
+        try:
+            archive = source.cleanup.enter_context(zipfile.ZipFile(source.as_file()))
+            names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+            entry = archive.getinfo(f"{_chosen(self, names)}.npy")
+            stream = source.cleanup.enter_context(archive.open(entry))
+        except (*damage, RuntimeError) as error:  # RuntimeError: encrypted, or packed by an unknown method
+            raise source.error(f"cannot be read as .npz: {error}") from None
+        source.unpack(stream, entry.file_size, "zip", damage)
+        super()._open()
+
+
+class _ArrayReader(Reader):
+    """A format whose library gives the tensor as an array."""
+
+    is_ieee = True
+
+    def _hold(self, array: np.ndarray) -> None:
+        self._array = array.astype(self._readable_type(array.dtype), copy=False)
+        self._declare(self._array.dtype, array.shape)
+
+    def _readable_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """A type that holds every value. ml_dtypes' 4- and 8-bit types are widened."""
+        if (dtype.isbuiltin == 1 and dtype.kind in "biuf") or dtype.name == "bfloat16":
+            return dtype
+        for start, wider in ("float", np.float32), ("int", np.int8), ("uint", np.uint8):
+            if dtype.name.startswith(start):
+                return np.dtype(wider)
+        raise self._source.error(f"it holds {dtype} elements, and not real numbers")
+
+    def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        flat = self._array.reshape(-1)
+        for start in range(0, flat.size, CHUNK_ELEMENTS):
+            yield flat[start : start + CHUNK_ELEMENTS].copy()  # the array may be a read-only view of the file
+
+
+class SafetensorsReader(_ArrayReader):
+    takes = ("member",)
+
+    def _open(self) -> None:
+        library = import_extra("safetensors", extra="safetensors", purpose="reading .safetensors")
+        import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
+
+        try:
+            file = self._source.cleanup.enter_context(library.safe_open(self._source.as_file(), "numpy"))
+        except library.SafetensorError as error:
+            raise self._source.error(f"cannot be read as .safetensors: {error}") from None
+        name = _chosen(self, file.keys())
+        self._rows = rows = file.get_slice(name)
+        shape = tuple(rows.get_shape())
+        self._is_sliced = math.prod(shape) > CHUNK_ELEMENTS
+        try:
+            first = rows[:1] if self._is_sliced else file.get_tensor(name)
+        except (library.SafetensorError, TypeError, AttributeError):
+            raise self._source.error(
+                f"safetensors cannot give NumPy its {rows.get_dtype()} elements; save them in a wider type"
+            ) from None
+        self._array = first.astype(self._readable_type(first.dtype), copy=False)
+        self._declare(self._array.dtype, shape)
+
+    def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        if not self._is_sliced:
+            yield from super()._chunks(dtype)
+            return
+        count, step = self._rows.get_shape()[0], max(CHUNK_ELEMENTS // self._array.size, 1)
+        for start in range(0, count, step):
+            self._array = self._rows[start : min(start + step, count)].astype(self._array.dtype, copy=False)
+            yield from super()._chunks(dtype)
+
+
+class TensorProtoReader(_ArrayReader):
+    """One tensor, as in the test data that comes with ONNX models."""
+
+    def _open(self) -> None:
+        onnx = import_extra("onnx", extra="onnx", purpose="reading an ONNX tensor")
+        from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+
+        try:
+            tensor = onnx.load_tensor_from_string(self._source.readall())
+            if tensor.data_location == tensor.EXTERNAL:
+                raise ValueError("its values are in another file")
+            array = onnx.numpy_helper.to_array(tensor)
+        except (DecodeError, ValueError, TypeError, KeyError) as error:
+            raise self._source.error(
+                f"cannot be read as one ONNX tensor ({error}); a TensorFlow graph or an ONNX model is not one"
+            ) from None
+        self._hold(array)
+
+
+class WeightsReader(_ArrayReader):
+    """A constant of a model, which brings its own encoding."""
+
+    takes = ("member",)
+
+    def _open(self) -> None:
+        from quantkit.models import read_constant, read_model
+
+        path, name = self._source.as_file(), self._options.member
+        if name is None:
+            constants = [tensor.name for tensor in read_model(path).tensors if tensor.constant]
+            name = _chosen(self, constants)
+        array, tensor = read_constant(path, name)
+        self._hold(array)
+        if tensor.quantization != "none":
+            try:
+                self.encoding = tensor.encoding
+            except InvalidValueError as error:
+                self._note(error)
+
+
+class WavReader(Reader):
+    """Integer samples as they are stored, one row a moment and one column a channel."""
+
+    def _open(self) -> None:
+        import wave
+
+        try:
+            self._sound = sound = self._source.cleanup.enter_context(wave.open(self._source.as_file()))  # noqa: SIM115
+        except (wave.Error, EOFError, RuntimeError) as error:
+            raise self._source.error(
+                f"cannot be read as a WAV file of integer samples ({error or 'it is cut short'}); "
+                "save it as 16-bit PCM"
+            ) from None
+        types = {1: np.uint8, 2: np.int16, 3: np.int32, 4: np.int32}
+        if sound.getsampwidth() not in types:
+            raise self._source.error(
+                f"its samples have {8 * sound.getsampwidth()} bits; save it as 16-bit PCM"
+            )
+        frames, channels = sound.getnframes(), sound.getnchannels()
+        self._declare(np.dtype(types[sound.getsampwidth()]), (frames, channels)[: 1 + (channels > 1)])
+
+    def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        width, channels = self._sound.getsampwidth(), self._sound.getnchannels()
+        while data := self._sound.readframes(CHUNK_ELEMENTS // channels):
+            samples = np.frombuffer(data, np.uint8, len(data) - len(data) % width).reshape(-1, width)
+            if width == 3:  # a byte below makes int32s, and shifting it out again keeps the sign
+                yield np.pad(samples, ((0, 0), (1, 0))).view(np.int32).ravel() >> 8
+            else:
+                yield samples.view(self._default_type()).ravel().copy()
