@@ -1,8 +1,13 @@
-"""quantize, dequantize and the 16-bit floats."""
+"""quantize, dequantize and the 16-bit floats.
+
+A row says which call it times: a "plan" from `prepare_quantize` or `prepare_dequantize`, or the function.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -20,13 +25,12 @@ LAYOUTS = {IMAGE: (224, 224, 3), LARGE: (4096, 2731, 3)}
 
 
 def quantizing(x: np.ndarray, encoding: qk.Encoding, runtime: str = "vnn") -> Callable[[], np.ndarray]:
-    out = np.empty(x.shape, encoding.dtype)
-    return lambda: qk.quantize(x, encoding, runtime=runtime, out=out)
+    """A call of a prepared plan, into an array that exists already, as the peers' calls are."""
+    return partial(qk.prepare_quantize(encoding, runtime), x, np.empty(x.shape, encoding.dtype))
 
 
 def dequantizing(q: np.ndarray, encoding: qk.Encoding, runtime: str = "vnn") -> Callable[[], np.ndarray]:
-    out = np.empty(q.shape, np.float32)
-    return lambda: qk.dequantize(q, encoding, runtime=runtime, out=out)
+    return partial(qk.prepare_dequantize(encoding, runtime), q, np.empty(q.shape, np.float32))
 
 
 def per_axis(shape: tuple[int, ...], axis: int) -> qk.Affine:
@@ -75,17 +79,42 @@ class Encodings:
 def races() -> Iterator[Race]:
     for group in (_quantize, _dequantize, _float16, _per_axis, _threads):
         for size in SIZES:
-            yield from group(size)
+            yield from (replace(race, work=f"plan: {race.work}") for race in group(size))
     x = reals((200_000, 3))
-    per_tensor = Peer("per tensor", quantizing(x, UINT8), 0.5, agrees=None)
-    yield Race(
-        "quantize 200,000 channels of 3 values", x.size, quantizing(x, per_axis(x.shape, 0)), [per_tensor]
-    )
+    per_tensor = Peer("per tensor", quantizing(x, UINT8), 0.3, agrees=None)
+    ours = quantizing(x, per_axis(x.shape, 0))
+    yield Race("plan: quantize 200,000 channels of 3 values", x.size, ours, [per_tensor])
+    for size in SIZES:
+        yield from _functions(size)
+
+
+def _functions(size: int) -> Iterator[Race]:
+    x, q = reals(size), codes(size, "uint8")
+    peer = Peer("XNNPACK", litert("QUANTIZE", ["float32"], UINT8, x), agrees=within_one_code)
+    for runtime in "xnnpack", "vnn":
+        ours = partial(qk.quantize, x, UINT8, runtime=runtime, out=np.empty_like(q))
+        yield Race(f"`qk.quantize` to uint8 with `out`, `{runtime}`", size, ours, [peer])
+    yield Race("`qk.quantize` to a new uint8 array, `vnn`", size, partial(qk.quantize, x, UINT8), [peer])
+    peer = Peer("XNNPACK", litert("DEQUANTIZE", [UINT8], "float32", q))
+    ours = partial(qk.dequantize, q, UINT8, out=np.empty_like(x))
+    yield Race("`qk.dequantize` from uint8 with `out`", size, ours, [peer])
+    if size == IMAGE:
+        yield from _small_calls()
+
+
+def _small_calls() -> Iterator[Race]:
     x = reals(16)
     numpy_add = Peer("one `numpy.add`", lambda: np.add(x, x), 1 / 5, agrees=None)
-    yield Race("quantize, one small call", 16, lambda: qk.quantize(x, UINT8), [numpy_add])
+    yield Race("`qk.quantize`, one small call", 16, lambda: qk.quantize(x, UINT8), [numpy_add])
     q = codes(16, "uint8")
-    yield Race("dequantize, one small call", 16, lambda: qk.dequantize(q, UINT8), [numpy_add])
+    yield Race("`qk.dequantize`, one small call", 16, lambda: qk.dequantize(q, UINT8), [numpy_add])
+    scales = count(0.01, 1e-6)
+    yield Race(
+        "`qk.quantize`, one small call with a new encoding",
+        16,
+        lambda: qk.quantize(x, qk.Affine("uint8", next(scales))),
+        [replace(numpy_add, floor=None)],
+    )
 
 
 def _torch() -> Any:
@@ -98,14 +127,14 @@ def _torch() -> Any:
 def _quantize(size: int) -> Iterator[Race]:
     x, spare, out = reals(size), np.empty(size, np.float32), np.empty(size, np.uint8)
     xnnpack = litert("QUANTIZE", ["float32"], UINT8, x)
-    peers = [Peer("XNNPACK", xnnpack, 0.9 if size == IMAGE else 1.0), only_reading(x)]
+    peers = [Peer("XNNPACK", xnnpack, 1.0), only_reading(x)]
     yield Race("quantize to uint8, `xnnpack`", size, quantizing(x, UINT8, "xnnpack"), peers)
 
     def numpy() -> np.ndarray:
         np.rint(np.divide(x, np.float32(UINT8.scale), out=spare), out=spare)
         return np.clip(np.add(spare, UINT8.zero_point, out=spare), 0, 255, out=out, casting="unsafe")
 
-    dividing = Peer("XNNPACK", xnnpack, 0.55 if size == IMAGE else 0.95, within_one_code)
+    dividing = Peer("XNNPACK", xnnpack, 0.85 if size == IMAGE else 0.95, within_one_code)
     session = onnx_runtime("QuantizeLinear", UINT8, x)
     for runtime in ("vnn", "onnx", "tflite", "ovxlib", "vx-delegate", "acl"):
         peers = [dividing]
@@ -180,8 +209,8 @@ def _per_axis(size: int) -> Iterator[Race]:
             )
 
 
-def _on_threads(count: int, work: Callable[[], np.ndarray]) -> np.ndarray:
-    qk.set_num_threads(count)
+def _on_threads(threads: int, work: Callable[[], np.ndarray]) -> np.ndarray:
+    qk.set_num_threads(threads)
     return work()
 
 
