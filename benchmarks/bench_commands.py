@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -58,9 +58,15 @@ class Workspace:
         self.python("-c", _NUMPY_SCRIPT, "in.txt", "theirs.bin")
         return self.folder / "theirs.bin"
 
-    def peak_megabytes(self) -> float:
-        """The most that `convert` holds resident. The process reads its own figure, which Linux keeps."""
-        self.convert(("-c", _REPORTING_MEMORY))
+    def report(self, launcher: tuple[str, ...]) -> None:
+        """Statistics and the top 5 of the text file's own bytes, which are as good as any codes."""
+        options = "--in-format", "raw", "--dtype", "uint8", *_ENCODING, "--stats", "--top", "5"
+        self.python(*launcher, "dump", "in.txt", *options)
+
+    def peak_megabytes(self, command: Callable[[tuple[str, ...]], object]) -> float:
+        """The most that a command holds resident. The process reads its own figure, which Linux keeps."""
+        command(("-m", "quantkit"))  # compiling would count too
+        command(("-c", _REPORTING_MEMORY))
         return int((self.folder / "status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
     def close(self) -> None:
@@ -87,9 +93,12 @@ class Convert:
         )
 
     def track_peak_memory(self, count: int) -> float:
-        return self.workspace.peak_megabytes()
+        return self.workspace.peak_megabytes(self.workspace.convert)
 
-    track_peak_memory.unit = "MB"
+    def track_dump_stats_peak_memory(self, count: int) -> float:
+        return self.workspace.peak_megabytes(self.workspace.report)
+
+    track_peak_memory.unit = track_dump_stats_peak_memory.unit = "MB"
 
 
 def _same_bytes(ours: Path, theirs: Path) -> bool:
@@ -97,7 +106,7 @@ def _same_bytes(ours: Path, theirs: Path) -> bool:
 
 
 def races() -> Iterator[Race]:
-    for count, floor in (IMAGE, 1 / 1.5), (MANY, 8.0):
+    for count, floor in (IMAGE, 0.9), (MANY, 8.0):
         workspace = Workspace(count)
         script = Peer("a NumPy script", workspace.convert_with_numpy, floor, _same_bytes)
         # The command uses every core, as it does for its users; `loadtxt` can use only one.
@@ -106,14 +115,15 @@ def races() -> Iterator[Race]:
 
 
 def main() -> None:
-    print("| Text | Seconds | Peak resident |\n|--:|--:|--:|")
+    print("| Text | Seconds | Peak resident | The same for dump --stats --top 5 |\n|--:|--:|--:|--:|")
     for count in 11_000_000, 110_000_000:
         workspace = Workspace(count)
         workspace.convert()
         start = time.perf_counter()
-        peak = workspace.peak_megabytes()
+        workspace.convert()
         seconds, size = time.perf_counter() - start, (workspace.folder / "in.txt").stat().st_size
-        print(f"| {size / 1e6:.0f} MB | {seconds:.2f} | {peak:.0f} MB |")
+        peaks = [workspace.peak_megabytes(command) for command in (workspace.convert, workspace.report)]
+        print(f"| {size / 1e6:.0f} MB | {seconds:.2f} | {peaks[0]:.0f} MB | {peaks[1]:.0f} MB |")
         workspace.close()
 
 

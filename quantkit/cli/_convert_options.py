@@ -1,9 +1,9 @@
 """The options that describe the input of `convert` and `calibrate`."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 from quantkit.cli._options import option, parse_parameters
+from quantkit.cli._parameters import option_group
 from quantkit.files.converter import Converter
 from quantkit.files.description import TensorDescription, describe
 from quantkit.files.options import ReadOptions
@@ -13,7 +13,7 @@ def _source_option(flag: str, metavar: str, help: str) -> Any:
     return option(flag, metavar, help=help, group="Source")
 
 
-@dataclass(frozen=True)
+@option_group
 class SourceOptions:
     """The input's type, and its parameters for when ENCODING describes the output."""
 

@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
 
 from quantkit.cli._console import progress
 from quantkit.cli._options import option, parse_numbers, refuse_unused
+from quantkit.cli._parameters import option_group
 from quantkit.element_types import FLOAT_TYPES
 from quantkit.encodings import Encoding
 from quantkit.errors import Hint, InvalidValueError, check_choice
@@ -29,7 +29,7 @@ def _file_option(*flags_and_metavar: str, help: str) -> Any:
     return option(*flags_and_metavar, help=help, group="Files")
 
 
-@dataclass(frozen=True)
+@option_group
 class InputOptions:
     """How to read tensor files."""
 
@@ -66,7 +66,7 @@ class InputOptions:
         return open_tensor(path, tensor, self.options())
 
 
-@dataclass(frozen=True)
+@option_group
 class ImageInputOptions(InputOptions):
     """How to read tensor files that may be images."""
 
@@ -99,7 +99,7 @@ class ImageInputOptions(InputOptions):
         )
 
 
-@dataclass(frozen=True)
+@option_group
 class OutputOptions:
     """Where and how to write a tensor."""
 

@@ -10,7 +10,6 @@ whole group by annotating a parameter with the group's dataclass:
 
 import math
 import re
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -18,6 +17,7 @@ import numpy as np
 from quantkit.arrays import MAX_RANK
 from quantkit.cli._parameters import argument as argument
 from quantkit.cli._parameters import option as option
+from quantkit.cli._parameters import option_group
 from quantkit.element_types import ELEMENT_TYPES
 from quantkit.encodings import Affine, FixedPoint
 from quantkit.errors import InvalidValueError, check_choice
@@ -140,7 +140,7 @@ def _encoding_option(flag: str, metavar: str, help: str) -> Any:
     return option(flag, metavar, help=help, group="Encoding")
 
 
-@dataclass(frozen=True)
+@option_group
 class EncodingOptions:
     """The ENCODING group: parameters typed or taken from a model, with the shape and the runtime."""
 

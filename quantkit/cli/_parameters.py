@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass
-from typing import Any, NamedTuple, get_args
+from dataclasses import dataclass, is_dataclass
+from typing import Any, NamedTuple, TypeVar, dataclass_transform, get_args
 
 #: It returns its exit status, or None for 0.
 Command = Callable[..., int | None]
+_Group = TypeVar("_Group")
 
 
 class Declaration(NamedTuple):
@@ -32,6 +33,12 @@ def option(
 def argument(metavar: str, help: str) -> Declaration:
     """A value that is known by its place."""
     return Declaration((), metavar, help)
+
+
+@dataclass_transform(frozen_default=True)
+def option_group(options: type[_Group]) -> type[_Group]:
+    """A frozen dataclass whose fields are options. Each method that is left out would slow every start."""
+    return dataclass(frozen=True, eq=False, repr=False)(options)
 
 
 class Parameter(NamedTuple):

@@ -34,7 +34,7 @@ _QUANTIZE_OR_CAST = Message(
 )
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Conversion:
     """Iterate once for the elements of `reader`, which are in the encoding `source`, in `target`.
 
@@ -186,8 +186,8 @@ class Conversion:
             losses = count_losses(values, target, runtime=runtime)
             self.saturated += losses.saturated
             self.nan += losses.nan
-            if losses.saturated and not self._looks_packed:
-                self._looks_packed = isinstance(source, Plain) and look_packed(values)
+            if 4 * losses.saturated > values.size and isinstance(source, Plain) and not self._looks_packed:
+                self._looks_packed = look_packed(values)
         return result
 
     def _count_nan(self, values: np.ndarray) -> None:

@@ -23,7 +23,7 @@ PACKED_PIXELS = Message(
 
 def look_packed(values: np.ndarray) -> bool:
     """Whether these are whole numbers of three bytes, many of which use the third."""
-    sample = values.reshape(-1)[:65536].astype(np.float64)
+    sample = values.reshape(-1)[:: values.size // 4096 + 1].astype(np.float64)
     with np.errstate(invalid="ignore"):
         are_words = ((sample >= 0) & (sample < 1 << 24) & (sample == np.floor(sample))).all()
     return bool(are_words and 4 * np.count_nonzero(sample >= 1 << 16) > sample.size)

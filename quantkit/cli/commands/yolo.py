@@ -1,6 +1,6 @@
 """`quantkit yolo`: the YOLO layer on a tensor file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated
 
 from quantkit.cli._console import warn
@@ -11,6 +11,7 @@ from quantkit.cli._files import (
     float_style,
 )
 from quantkit.cli._options import Dtype, EncodingOptions, argument, option, parse_numbers, refuse_unused
+from quantkit.cli._parameters import option_group
 from quantkit.convert import dequantize, quantize
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files.contents import REALS, is_plain_integer, stored_encoding
@@ -28,7 +29,7 @@ _TAKE_B = ("tanh", "lu_bounded_relu", "linear")
 _TAKE_A = (*_TAKE_B, "bounded_relu", "leaky_relu", "elu")
 
 
-@dataclass(frozen=True)
+@option_group
 class _YoloEncodingOptions(EncodingOptions):
     axis: Annotated[
         int | None,
