@@ -4,9 +4,7 @@ from typing import Annotated, Any
 
 from quantkit.cli._options import option, parse_parameters
 from quantkit.cli._parameters import option_group
-from quantkit.files.converter import Converter
 from quantkit.files.description import TensorDescription, describe
-from quantkit.files.options import ReadOptions
 
 
 def _source_option(flag: str, metavar: str, help: str) -> Any:
@@ -35,7 +33,3 @@ class SourceOptions:
     def resolve(self) -> TensorDescription:
         typed = self.from_scale, self.from_zero_point, self.from_axis, self.from_fixed_point
         return describe(self.from_type, parse_parameters(*typed, "--from-"))
-
-
-def describe_sides(to: str, encoding: Any, source: SourceOptions, _: None) -> Converter:
-    return Converter.between(source.resolve(), encoding.resolve(None, side="input"), to, ReadOptions())

@@ -1,7 +1,7 @@
 """The options for reading and writing tensor files."""
 
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import AbstractContextManager
 from typing import Annotated, Any
 
@@ -12,8 +12,8 @@ from quantkit.cli._options import option, parse_numbers, refuse_unused
 from quantkit.cli._parameters import option_group
 from quantkit.element_types import FLOAT_TYPES
 from quantkit.encodings import Encoding
-from quantkit.errors import Hint, InvalidValueError, check_choice
-from quantkit.files import Reader, contents, conversion
+from quantkit.errors import InvalidValueError, check_choice
+from quantkit.files import Reader
 from quantkit.files.conversion import Conversion
 from quantkit.files.description import TensorDescription
 from quantkit.files.destination import checked_format, create_for
@@ -160,11 +160,3 @@ def float_style(given: str | None, default: str, format: str, encoding: Encoding
     style = (default if format == "text" else "exact") if given is None else given
     check_choice("float format", style, FLOAT_FORMATS)
     return style
-
-
-def stored_encoding(reader: Reader, tensor: TensorDescription, *, type_flag: str = "--dtype") -> Encoding:
-    return contents.stored_encoding(reader, tensor, type_hint=Hint("dtype", flag=type_flag))
-
-
-def real_batches(reals: Conversion, *, whole: bool, shown: bool = True) -> Iterator[np.ndarray]:
-    return conversion.real_batches(reals, with_progress(reals, shown=shown), whole=whole)

@@ -22,8 +22,7 @@ from quantkit.element_types import ELEMENT_TYPES
 from quantkit.encodings import Affine, FixedPoint
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import description
-from quantkit.files.description import DEFAULT_RUNTIME
-from quantkit.files.description import TensorDescription as TensorDescription
+from quantkit.files.description import DEFAULT_RUNTIME, TensorDescription
 from quantkit.runtimes import MULTIPLIER_ROUNDINGS, RUNTIMES, find_runtime
 
 _MAX_ELEMENTS = 2**60  # the size in bytes must fit 64 bits

@@ -63,7 +63,7 @@ def summarize(codes: np.ndarray, encoding: Encoding, *, runtime: str = "vnn") ->
     (-1.5, 126.0, 2, 1)
     """
     with Summarizer(encoding, runtime) as summarizer:
-        summarizer.add(codes)
+        summarizer.add(codes, encoding)
         return summarizer.result()
 
 
@@ -91,8 +91,8 @@ class Summarizer:
     def __exit__(self, *_: object) -> None:
         self._waiting.close()
 
-    def add(self, codes: np.ndarray) -> None:
-        """Take more elements. Per-channel parameters need the tensor's rank, and every channel."""
+    def add(self, codes: np.ndarray, encoding: Encoding) -> None:
+        """Take more elements. Their `encoding` is the tensor's, or that of just their channels."""
         codes = as_codes(codes, self._encoding.dtype)
         if self._is_integer:
             low, high = code_range(codes.dtype)
@@ -101,7 +101,8 @@ class Summarizer:
         if self._counts is not None:
             self._counts += np.bincount(codes.reshape(-1).view(self._bits), minlength=self._counts.size)
         else:
-            self._waiting.write((codes if self._is_on_one_grid else self._reals(codes)).reshape(-1).data)
+            kept = codes if self._is_on_one_grid else dequantize(codes, encoding, runtime=self._runtime)
+            self._waiting.write(kept.reshape(-1).data)
 
     def result(self) -> TensorSummary:
         """The figures of all that was added."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from quantkit.comparison.ranking import Ranking
 from quantkit.comparison.summary import Summarizer, TensorSummary
+from quantkit.encodings import Encoding
 from quantkit.errors import Hint, InvalidValueError
 from quantkit.files.conversion import Watcher, unwatched
 from quantkit.files.dump import Dump
@@ -59,9 +60,9 @@ def survey(
     ranking = Ranking(top or 0)
     with Summarizer(stored, dump.conversion.arithmetic.decoding_runtime) as summarizer:
 
-        def take(codes: np.ndarray, shown: np.ndarray) -> None:
+        def take(codes: np.ndarray, encoding: Encoding, shown: np.ndarray) -> None:
             if stats:
-                summarizer.add(codes)
+                summarizer.add(codes, encoding)
             if top is not None:
                 ranking.add(shown)
 

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +16,12 @@ from quantkit.element_types import code_range
 from quantkit.encodings import Affine, Encoding, Plain, resolve_axis
 from quantkit.errors import Hint, InvalidValueError, Message, QuantkitError, warn
 from quantkit.files.arithmetic import Arithmetic
-from quantkit.files.contents import REALS as REALS
-from quantkit.files.contents import is_plain_integer as is_plain_integer
+from quantkit.files.contents import REALS, is_plain_integer
 from quantkit.files.description import TensorDescription
 from quantkit.files.destination import create_for
 from quantkit.files.losses import PACKED_PIXELS, explain_saturation, look_packed
 from quantkit.files.names import Shape
-from quantkit.files.reader import Reader
+from quantkit.files.reader import CHUNK_ELEMENTS, Reader
 from quantkit.files.stored_layout import LayoutChange
 from quantkit.files.text.tokens import CodeError
 from quantkit.files.writer import WriteOptions
@@ -40,15 +38,14 @@ class Conversion:
 
     `layout` transposes the tensor, and the axis of a per-channel `target` is one of the result.
     An integer `target` with no parameters takes only whole values in its range, unless `cast`.
-    Transposing holds the whole result in memory, and per-channel parameters one index of the axis
-    before theirs.
+    A layout holds the whole result in memory, and a per-channel `target` all from its axis inward.
     """
 
     reader: Reader
     source: Encoding
     target: Encoding
     #: What the caller said of the tensor, for its runtime.
-    tensor: Any
+    tensor: TensorDescription
     rounding: str = "double"
     layout: LayoutChange | None = None
     #: The source's shape without its padding, if the layout has any.
@@ -56,8 +53,8 @@ class Conversion:
     cast: bool = False
     #: Give the bits of the source's elements, as a `target` of the same width.
     keeps_bits: bool = False
-    #: Called with each block as it is stored, and with what it became.
-    observer: Callable[[np.ndarray, np.ndarray], None] | None = None
+    #: Called with each block as it is stored, its encoding, and what it became.
+    observer: Callable[[np.ndarray, Encoding, np.ndarray], None] | None = None
     #: How many values have been converted, and how many of them were out of range or NaN.
     count: int = field(default=0, init=False)
     saturated: int = field(default=0, init=False)
@@ -66,8 +63,6 @@ class Conversion:
     rounded: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
-        if isinstance(self.tensor, str):
-            self.tensor = TensorDescription(named_runtime=self.tensor)
         self.arithmetic = Arithmetic(self.reader, self.tensor)
         self._looks_packed = False
 
@@ -114,6 +109,7 @@ class Conversion:
 
     def _in_source_order(self) -> Iterator[np.ndarray]:
         chunks, target = self._chunks(), self.target
+        blocks: Iterator[tuple[np.ndarray, Encoding]]
         if self.layout is not None and not self.layout.source.is_dense:
             assert self.unpadded is not None
             chunks = iter([self.layout.source.unpack(np.concatenate(list(chunks)), self.unpadded).ravel()])
@@ -126,11 +122,18 @@ class Conversion:
             if isinstance(target, Affine) and axes[1] is not None and self.layout is not None:
                 axes[1] = self.layout.permutation[axes[1]]
                 target = Affine(target.dtype, target.scale, target.zero_point, axes[1])
-            chunks = _whole_slices(chunks, before, min(axis for axis in axes if axis is not None))
-        for chunk in chunks:
-            result = chunk.view(target.dtype) if self.keeps_bits else self._converted(chunk, target)
+            outermost = min(axis for axis in axes if axis is not None)
+            if math.prod(before[outermost:]) > CHUNK_ELEMENTS and (target == REALS or self.keeps_bits):
+                assert isinstance(self.source, Affine)
+                blocks = _runs_of_channels(chunks, self.source, math.prod(before[outermost + 1 :]))
+            else:
+                blocks = ((chunk, self.source) for chunk in _whole_slices(chunks, before, outermost))
+        else:
+            blocks = ((chunk, self.source) for chunk in chunks)
+        for chunk, source in blocks:
+            result = chunk.view(target.dtype) if self.keeps_bits else self._converted(chunk, source, target)
             if self.observer is not None:
-                self.observer(chunk, result)
+                self.observer(chunk, source, result)
             yield result
             self.count += chunk.size
         self.arithmetic.report()
@@ -157,8 +160,8 @@ class Conversion:
             raise self._error(error, "; check ", Hint("axis"), " and ", Hint("shape")) from None
         return resolve_axis(encoding.axis, len(shape))
 
-    def _converted(self, chunk: np.ndarray, target: Encoding) -> np.ndarray:
-        source, runtime = self.source, self.tensor.runtime
+    def _converted(self, chunk: np.ndarray, source: Encoding, target: Encoding) -> np.ndarray:
+        runtime = self.tensor.runtime
         if source == target:
             self._count_nan(chunk)
             return chunk
@@ -262,6 +265,24 @@ def real_batches(reals: Conversion, blocks: Iterable[np.ndarray], *, whole: bool
 
 def _is_per_channel(encoding: Encoding) -> bool:
     return isinstance(encoding, Affine) and encoding.axis is not None
+
+
+def _runs_of_channels(
+    chunks: Iterator[np.ndarray], encoding: Affine, run: int
+) -> Iterator[tuple[np.ndarray, Encoding]]:
+    """Flat chunks, cut into blocks with one row a channel, each with the parameters of just those channels.
+
+    `run` elements in a row belong to one channel.
+    """
+    scales, zero_points, position = np.ravel(encoding.scale), np.ravel(encoding.zero_point), 0
+    for chunk in chunks:
+        while chunk.size:
+            first, width = position // run % scales.size, min(run - position % run, chunk.size)
+            rows = min(chunk.size // run, scales.size - first) if width == run else 1
+            channels = slice(first, first + rows)
+            own = Affine(encoding.dtype, scales[channels], zero_points[channels], axis=0)
+            yield chunk[: rows * width].reshape(rows, width), own
+            chunk, position = chunk[rows * width :], position + rows * width
 
 
 def _whole_slices(chunks: Iterator[np.ndarray], shape: Shape, axis: int) -> Iterator[np.ndarray]:

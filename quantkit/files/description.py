@@ -158,9 +158,6 @@ class TensorDescription(NamedTuple):
             )
         return self.parameters.encoding(dtype)
 
-    def tensor_hint(self, count: float) -> str:
-        return self.tensors_that_fit(count).for_command()
-
     def tensors_that_fit(self, count: float, size: int | None = None) -> Message:
         """A line that names the alternatives that have `count` elements, or as raw codes `size` bytes."""
         parts: list[object] = []

@@ -45,10 +45,10 @@ class Dump:
         self.raw = raw
         self.conversion = Conversion(reader, stored, self.shown, tensor, keeps_bits=raw)
 
-    def observe(self, observer: Callable[[np.ndarray, np.ndarray], None]) -> None:
-        """Have each block passed to `observer`, as it is stored and as it is shown, with every digit."""
+    def observe(self, observer: Callable[[np.ndarray, Encoding, np.ndarray], None]) -> None:
+        """Pass each block to `observer`: as it is stored, its encoding, and as shown, with every digit."""
         if is_plain_integer(self.stored) and not self.raw:
-            self.conversion.observer = lambda codes, _: observer(codes, codes.astype(np.float64))
+            self.conversion.observer = lambda codes, own, _: observer(codes, own, codes.astype(np.float64))
         else:
             self.conversion.observer = observer
 

@@ -143,6 +143,19 @@ def test_reports_over_many_blocks_are_numpys(shell, kind):
     assert [each["count"] for each in report["histogram"]] == np.histogram(values, edges)[0].tolist()
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 1_100_001), (2, 1500, 701)])
+def test_channels_that_are_longer_than_a_block(shell, shape):
+    codes = np.random.default_rng(3).integers(-128, 128, shape, np.int8)
+    codes.tofile("a.bin")
+    steps = np.arange(shape[1]) % 100
+    scales, zero_points, sizes = (",".join(map(str, each)) for each in (steps + 1, steps, shape))
+    flags = f"--scale {scales} --zero-point {zero_points} --axis 1 --shape {sizes}"
+    report = json.loads(shell.run(f"dump a.bin --dtype int8 {flags} --stats --json -o b.npy").out)
+    values = (codes - steps[:, None]) * (steps[:, None] + 1)
+    assert np.array_equal(np.load("b.npy"), values)
+    assert report["mean"] == pytest.approx(values.mean())
+
+
 def test_padded_rows_and_channel_blocks(shell):
     np.array([[1, 2, 3, 99], [4, 5, 6, 99]], np.int8).tofile("a.bin")
     assert shell.numbers("convert a.bin --from int8 --to int8 --shape 2,3 --layout hw4:wh") == [
