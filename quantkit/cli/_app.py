@@ -40,7 +40,7 @@ def read_plain_line(parameters: list[Parameter], words: list[str]) -> dict[str, 
     places: list[str] = []
     remaining = iter(words)
     for word in remaining:
-        if word == "-" or not word.startswith("-"):
+        if not word.startswith("-") or word.partition("::")[0] == "-":
             places.append(word)
         elif (
             word not in by_flag

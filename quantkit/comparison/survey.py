@@ -66,7 +66,7 @@ def survey(
             if top is not None:
                 ranking.add(shown)
 
-        dump.observe(take)
+        dump.observer = take
         if output is None:
             dump.scan(watch)
         else:

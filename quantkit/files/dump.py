@@ -43,14 +43,30 @@ class Dump:
                 ", the values printed are the codes",
             )
         self.raw = raw
-        self.conversion = Conversion(reader, stored, self.shown, tensor, keeps_bits=raw)
+        # Nothing here is cast. Saying so only keeps the advice to cast out of the errors.
+        self.conversion = Conversion(
+            reader, stored, self.shown, tensor, cast=True, keeps_bits=raw, observer=self._see
+        )
+        #: Called with each block: as it is stored, its encoding, and as it is shown, with every digit.
+        self.observer: Callable[[np.ndarray, Encoding, np.ndarray], None] | None = None
+        is_narrowed = reader.dtype is None or reader.dtype == np.float64
+        self._may_round_integers = stored == REALS and tensor.dtype is None and is_narrowed
 
-    def observe(self, observer: Callable[[np.ndarray, Encoding, np.ndarray], None]) -> None:
-        """Pass each block to `observer`: as it is stored, its encoding, and as shown, with every digit."""
-        if is_plain_integer(self.stored) and not self.raw:
-            self.conversion.observer = lambda codes, own, _: observer(codes, own, codes.astype(np.float64))
-        else:
-            self.conversion.observer = observer
+    def _see(self, block: np.ndarray, encoding: Encoding, shown: np.ndarray) -> None:
+        if (
+            self._may_round_integers
+            and 2**24 <= np.abs(block).max() <= 2**32
+            and (block == np.rint(block)).all()
+        ):
+            self._may_round_integers = False
+            warn(
+                f"{self.conversion.reader.name}: its whole numbers are read as float32, which rounds those "
+                f"beyond {2**24}; to keep every digit, give ",
+                Hint("dtype", "int32"),
+            )
+        if self.observer is not None:
+            is_whole = is_plain_integer(encoding) and not self.raw
+            self.observer(block, encoding, block.astype(np.float64) if is_whole else shown)
 
     def scan(self, watch: Watcher = unwatched) -> None:
         """Read the file for the observer alone."""

@@ -104,6 +104,9 @@ def test_32_bit_codes_keep_every_digit(shell):
     report = shell.run("dump a.npy --top 1 --stats").out
     assert "1: 1073741825.000000" in report
     assert "-7 to 1073741825" in report
+    write_numbers("a.txt", np.load("a.npy"))
+    assert "--dtype int32" in shell.run("dump a.txt").err
+    assert shell.numbers("dump a.txt --dtype int32")[1] == 2**30 + 1
     assert "rounded 1 of" in shell.run("dump a.npy -o b.npy").err
 
 
