@@ -123,7 +123,10 @@ class Conversion:
                 axes[1] = self.layout.permutation[axes[1]]
                 target = Affine(target.dtype, target.scale, target.zero_point, axes[1])
             outermost = min(axis for axis in axes if axis is not None)
-            if math.prod(before[outermost:]) > CHUNK_ELEMENTS and (target == REALS or self.keeps_bits):
+            if isinstance(self.source, Affine) and self.source.block_size is not None:
+                # The scales of blocks have the shape of the whole tensor.
+                blocks = ((chunk, self.source) for chunk in _whole_slices(chunks, before, 0))
+            elif math.prod(before[outermost:]) > CHUNK_ELEMENTS and (target == REALS or self.keeps_bits):
                 assert isinstance(self.source, Affine)
                 blocks = _runs_of_channels(chunks, self.source, math.prod(before[outermost + 1 :]))
             else:

@@ -135,7 +135,7 @@ class TensorDescription(NamedTuple):
         """The same, once the caller's `dtype` is known to suit the rest."""
         if dtype is None:
             return self
-        name = element_type(dtype).name
+        name = element_type(dtype, ELEMENT_TYPES).name
         if self.model_tensor is None:
             self.parameters.encoding(name)  # so that bad parameters are refused before any file is read
         elif name != self.model_tensor.dtype:
@@ -197,6 +197,7 @@ def describe(
     if runtime is not None:
         find_runtime(runtime)
     if isinstance(dtype, Affine | FixedPoint | Plain):
+        _refuse_unsupported(dtype)
         parameters, dtype = Parameters.of(dtype), dtype.dtype
     described = TensorDescription(None, checked_shape(shape), runtime, parameters)
     if like is None:
@@ -218,6 +219,13 @@ def describe(
     return described.with_type(dtype)
 
 
+def _refuse_unsupported(encoding: Encoding) -> None:
+    if encoding.dtype.name not in ELEMENT_TYPES:
+        raise InvalidValueError(f"files of {encoding.dtype} elements cannot be converted")
+    if isinstance(encoding, Affine) and encoding.block_size is not None:
+        raise InvalidValueError("files cannot be converted with parameters for blocks")
+
+
 def _has_fixed_shape(tensor: TensorInfo) -> bool:
     return tensor.shape is not None and min(tensor.shape, default=0) >= 0
 
@@ -237,7 +245,7 @@ def _model_tensor(path: FilePath, selector: str) -> tuple[Model, TensorInfo]:
     model = read_model(path)
     try:
         tensor = model.find(selector)
-        _ = tensor.encoding
+        _refuse_unsupported(tensor.encoding)
     except InvalidValueError as error:
         raise InvalidValueError(f"{path}: ", error) from None
     return model, tensor

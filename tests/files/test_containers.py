@@ -134,6 +134,20 @@ def test_weights_are_litert_s_and_bring_their_parameters(shared, cli):
         qk.load(path)
 
 
+def test_4_bit_weights_in_blocks_are_dumped_as_onnx_runtime_dequantizes_them(cli):
+    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    text = """<ir_version: 10, opset_import: ["" : 21]>
+    net () => (float[3,4] y) <float[3,2] s = {1, 2, 3, 4, 5, 6}> {
+        y = DequantizeLinear <axis = 1, block_size = 2> (w, s)
+    }"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(CODES.astype(ml_dtypes.int4), "w"))
+    onnx.save(model, "m.onnx")
+    assert_same(qk.load("m.onnx::w"), CODES)
+    assert cli("dump", "m.onnx::w", "-o", "real.npy").status == 0
+    assert_same(np.load("real.npy"), runtime.InferenceSession("m.onnx").run(None, {})[0])
+
+
 @pytest.mark.parametrize("name", [*SAVERS, "a.wav", "a.npy", "a.png", "a.jpg", "a.bmp", "a.bin.gz"])
 def test_a_known_container_is_not_read_as_raw(name):
     if name in SAVERS:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from quantkit.encodings import Affine, Encoding
 from quantkit.errors import InvalidValueError, import_extra
 from quantkit.files.formats.npy import NpyReader
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
@@ -148,9 +149,18 @@ class WeightsReader(_ArrayReader):
         self._hold(array)
         if tensor.quantization != "none":
             try:
-                self.encoding = tensor.encoding
+                self.encoding = _widened(tensor.encoding, self._array.dtype)
             except InvalidValueError as error:
-                self._note(error)
+                self._note("its codes are read without their parameters: ", error)
+
+
+def _widened(encoding: Encoding, dtype: np.dtype[Any]) -> Encoding:
+    """The same parameters, for codes that are held in a wider type."""
+    if not isinstance(encoding, Affine) or encoding.dtype == dtype:
+        return encoding
+    if dtype.kind == "f":
+        raise InvalidValueError(f"files cannot be converted from scaled {encoding.dtype}")
+    return Affine(dtype, encoding.scale, encoding.zero_point, encoding.axis, encoding.block_size)
 
 
 class WavReader(Reader):
