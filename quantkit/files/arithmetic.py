@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from quantkit.convert import dequantize
+from quantkit.convert import dequantize, quantize
 from quantkit.encodings import Encoding, Plain
 from quantkit.errors import Hint, warn
 from quantkit.files.description import TensorDescription
@@ -57,18 +57,31 @@ class Arithmetic:
         """Warn of the differences that were seen."""
         runtime, models_runtime = self._tensor.runtime, self._tensor.models_runtime
         for verb, count in self._float16_differences.items():
-            if count:
-                warn(
-                    f"{self._name}: {_counted(count, 'float16 value')} {verb} as {runtime} does, with no "
-                    "subnormal, infinity or NaN, and not as IEEE does; for IEEE's, give ",
-                    Hint("runtime", _IEEE_RUNTIME),
-                )
+            _warn_of_float16(self._name, count, verb, runtime)
         if count := self._rounding_differences:
             warn(
                 f"{self._name}: {_counted(count, 'code')} rounded as {runtime} does, and otherwise than the "
                 "model's own runtime would; for that one's codes, give ",
                 Hint("runtime", models_runtime),
             )
+
+
+def check_float16(name: object, given: np.ndarray, result: np.ndarray, runtime: str) -> None:
+    """Warn if `runtime` turned `given` into float16, or out of it, otherwise than IEEE does."""
+    if result.dtype == np.float16:
+        ieee, verb = quantize(given, _FLOAT16, runtime=_IEEE_RUNTIME), "written"
+    else:
+        ieee, verb = dequantize(given, _FLOAT16, runtime=_IEEE_RUNTIME), "read"
+    _warn_of_float16(name, _count_unlike(result, ieee), verb, runtime)
+
+
+def _warn_of_float16(name: object, count: int, verb: str, runtime: str) -> None:
+    if count:
+        warn(
+            f"{name}: {_counted(count, 'float16 value')} {verb} as {runtime} does, with no subnormal, "
+            "infinity or NaN, and not as IEEE does; for IEEE's, give ",
+            Hint("runtime", _IEEE_RUNTIME),
+        )
 
 
 def _count_unlike(one: np.ndarray, other: np.ndarray) -> int:

@@ -9,10 +9,11 @@ import numpy as np
 from quantkit import files
 from quantkit.convert import count_losses
 from quantkit.errors import InvalidValueError, warn
+from quantkit.files.arithmetic import check_float16
 from quantkit.files.contents import Basis, Mode, find_contents
 from quantkit.files.description import TensorDescription
 from quantkit.files.losses import PACKED_PIXELS, look_packed
-from quantkit.files.opening import open_with
+from quantkit.files.opening import open_tensor
 from quantkit.models.values import decode, encode, is_wide, stored_type
 
 if TYPE_CHECKING:
@@ -24,10 +25,12 @@ if TYPE_CHECKING:
 ELEMENT_FORMATS = ("raw", "qtensor", "hex", "c")
 
 
-def load_elements(info: TensorInfo, path: FilePath, runtime: str, options: ReadOptions) -> np.ndarray:
-    """A file as the object's elements."""
-    with open_with(path, options._replace(shape=info.shape)) as reader:
-        return read_elements(info, reader, runtime)
+def load_elements(
+    info: TensorInfo, path: FilePath, runtime: str, options: ReadOptions, *, is_default: bool = False
+) -> np.ndarray:
+    """A file as the object's elements. If `runtime` `is_default`, its float16 is checked against IEEE's."""
+    with open_tensor(path, TensorDescription(shape=info.shape), options) as reader:
+        return read_elements(info, reader, runtime, is_default=is_default)
 
 
 def shape_to_ask(info: TensorInfo, format: str) -> tuple[int, ...] | None:
@@ -35,7 +38,9 @@ def shape_to_ask(info: TensorInfo, format: str) -> tuple[int, ...] | None:
     return info.shape
 
 
-def read_elements(info: TensorInfo, reader: files.Reader, runtime: str) -> np.ndarray:
+def read_elements(
+    info: TensorInfo, reader: files.Reader, runtime: str, *, is_default: bool = False
+) -> np.ndarray:
     """The whole file, which was opened in the object's shape, as its elements."""
     dtype = stored_type(info)
     is_quantized, is_integer = info.quantization != "none", dtype.kind in "iu"
@@ -57,6 +62,8 @@ def read_elements(info: TensorInfo, reader: files.Reader, runtime: str) -> np.nd
     if all_integers and is_quantized and not np.array_equal(values, elements):
         advice = PACKED_PIXELS if look_packed(values) else "if they are codes, name the file .qtensor"
         warn(f"{reader.name}: its integers are taken as real values; ", advice)
+    if is_default and dtype == np.float16:
+        check_float16(reader.name, values.reshape(elements.shape), elements, runtime)
     if not is_wide(info):
         losses = count_losses(values, info.encoding, runtime=runtime)
         for count, fate in zip(losses, ("saturated", "were NaN"), strict=True):
@@ -74,12 +81,15 @@ def write_elements(
     raw: bool = False,
     format: str | None = None,
     float_format: str = "fixed",
+    is_default: bool = False,
 ) -> None:
     """Save the elements, or their real values where the format can hold those and `raw` is not set."""
     format = files.find_format(path, format, writing=True).name
     values = elements
     if not raw and format not in ELEMENT_FORMATS:
         real = decode(info, elements, runtime)
+        if is_default and elements.dtype == np.float16:
+            check_float16(path, elements, real, runtime)
         # Plain integers stay integers where float32 would change them.
         if info.quantization != "none" or elements.dtype.kind not in "iu" or (real == elements).all():
             values = real

@@ -9,7 +9,8 @@ import pytest
 import quantkit as qk
 from quantkit import files
 from quantkit.files.options import ReadOptions
-from quantkit.npu.transfer import load_elements
+from quantkit.models import TensorInfo
+from quantkit.npu.transfer import load_elements, write_elements
 from tests.command_lines import write_numbers
 
 NHWC, NCHW = (1, 32, 24, 3), (1, 3, 32, 24)
@@ -83,6 +84,15 @@ def test_the_default_float16_says_where_it_is_not_ieees(shell, command):
         write_numbers("a.txt", values[-9:])
         assert ("1 float16 value was" in shell.run(command).err) == warns
     assert not shell.run(f"{command} --runtime vnn").err
+
+
+def test_a_networks_float16_files_say_so_too(shell):
+    info = TensorInfo("x", (2,), "float16")
+    np.save("a.npy", np.array([2**-24, 0.5]))
+    with pytest.warns(qk.QuantkitWarning, match="1 float16 value was written"):
+        assert load_elements(info, "a.npy", "vnn", ReadOptions(), is_default=True).tolist() == [0, 0.5]
+    with pytest.warns(qk.QuantkitWarning, match="1 float16 value was read"):
+        write_elements(info, HALVES[2:], "b.npy", "vnn", is_default=True)
 
 
 def test_rounding_otherwise_than_the_models_runtime_is_pointed_out(shell, model):

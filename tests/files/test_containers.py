@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 
 import quantkit as qk
+from quantkit import files
 from quantkit.errors import FileFormatError
+from quantkit.files.dump import Dump
+from quantkit.files.writer import WriteOptions
 
 pytestmark = pytest.mark.filterwarnings("error")
 CODES = np.arange(-6, 6, dtype=np.int8).reshape(3, 4)
@@ -134,11 +137,11 @@ def test_weights_are_litert_s_and_bring_their_parameters(shared, cli):
         qk.load(path)
 
 
-def test_4_bit_weights_in_blocks_are_dumped_as_onnx_runtime_dequantizes_them(cli):
+def test_4_bit_weights_are_dumped_as_onnx_runtime_dequantizes_them(cli):
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     text = """<ir_version: 10, opset_import: ["" : 21]>
-    net () => (float[3,4] y) <float[3,2] s = {1, 2, 3, 4, 5, 6}> {
-        y = DequantizeLinear <axis = 1, block_size = 2> (w, s)
+    net () => (float[3,4] y) <float[3] s = {1, 2, 3}> {
+        y = DequantizeLinear <axis = 0> (w, s)
     }"""
     model = onnx.parser.parse_model(text)
     model.graph.initializer.append(onnx.numpy_helper.from_array(CODES.astype(ml_dtypes.int4), "w"))
@@ -146,6 +149,15 @@ def test_4_bit_weights_in_blocks_are_dumped_as_onnx_runtime_dequantizes_them(cli
     assert_same(qk.load("m.onnx::w"), CODES)
     assert cli("dump", "m.onnx::w", "-o", "real.npy").status == 0
     assert_same(np.load("real.npy"), runtime.InferenceSession("m.onnx").run(None, {})[0])
+
+
+def test_weights_in_blocks_are_dequantized_whole():
+    np.save("a.npy", LARGE)
+    scales = np.arange(1500 * 49, dtype=np.float32).reshape(1500, 49) % 7
+    with files.open_reader("a.npy") as reader:
+        reader.encoding = qk.Affine("int16", scales, axis=1, block_size=16)
+        Dump(reader, files.describe()).write(WriteOptions("real.npy"))
+    assert np.array_equal(np.load("real.npy"), LARGE * scales.repeat(16, axis=1))
 
 
 @pytest.mark.parametrize("name", [*SAVERS, "a.wav", "a.npy", "a.png", "a.jpg", "a.bmp", "a.bin.gz"])
