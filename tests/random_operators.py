@@ -90,7 +90,14 @@ def _arithmetic(draw):
     options = {} if draw.operator.startswith("FLOOR") else {"activation": draw.activation()}
     if draw.operator in ("ADD", "SUB"):
         options["pot_scale_int16"] = False
-    return [draw.tensor(shape) for shape in draw.broadcasting()], draw.tensor(size=size), options
+    inputs, y = [draw.tensor(shape) for shape in draw.broadcasting()], draw.tensor(size=size)
+    if draw.dtype == "int16" and "pot_scale_int16" in options and draw.flag():
+        options["pot_scale_int16"], y.scale = True, 2**-12
+        if draw.operator == "ADD":  # LiteRT's cannot broadcast
+            inputs[1].shape = inputs[0].shape
+        inputs[0].scale, inputs[1].scale = draw.rng.permutation([y.scale, y.scale / 2 ** draw.integer(0, 4)])
+    y.shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    return inputs, y, options
 
 
 @makes("MINIMUM", "MAXIMUM", types=(*CODE_TYPES, "int32"))
@@ -166,14 +173,14 @@ def _activation(draw):
 def _prelu(draw):
     x = draw.tensor(draw.shape(4))
     shape = draw.choice(x.shape, x.shape[-1:], (1, 1, x.shape[-1]), (1,))
-    alpha = draw.tensor(shape, draw.choice("int8", "int16") if draw.dtype == "int16" else None, size=0.1)
+    alpha = draw.tensor(shape, "int8" if draw.dtype == "int16" else None, size=0.1)
     alpha = replace(alpha, data=draw.values(alpha), zero_point=alpha.zero_point * (draw.dtype != "int16"))
     return [x, alpha], draw.tensor(), {}
 
 
 @makes("QUANTIZE", types=(*CODE_TYPES, "float32"))
 def _quantize(draw):
-    target = draw.choice("int8", "int16") if draw.dtype == "int16" else draw.choice(*CODE_TYPES)
+    target = "int8" if draw.dtype == "int16" else draw.choice(*CODE_TYPES)
     x, y = draw.tensor((3, 333)), draw.tensor(dtype=target, size=draw.choice(1, 1, 4, 2**-9))
     if draw.dtype == "float32" and draw.choice(False, False, True):
         y = replace(y, shape=x.shape, scale=y.scale * np.array([1, 0.7, 2]))

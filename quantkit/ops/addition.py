@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from quantkit.graph import Node
 from quantkit.kernels.elementwise.broadcast import broadcast_shape
 from quantkit.ops.binary import OPERAND_TYPES, BinaryPlan, operand_parameters
 from quantkit.ops.checks import require_range
+from quantkit.ops.fixed_point import halved
 from quantkit.ops.fused_activation import tflite_range, xnnpack_range
 from quantkit.ops.multipliers import (
     MAX_MULTIPLIER,
     MIN_SHIFT,
-    quantize_multiplier,
+    factor_fields,
     scaled_in_numpy,
 )
 from quantkit.ops.plan import Plan
@@ -115,30 +117,84 @@ class XnnpackAddPlan(BinaryPlan):
         return self._exact_kernel()
 
 
-def tflite(node: Node, runtime: Runtime) -> Plan:
+@dataclass(frozen=True, kw_only=True)
+class ShiftAddPlan(BinaryPlan):
+    """LiteRT's older add or sub, for int16 with scales that are powers of two. Each input is only shifted.
+
+    A shift is zero or negative, for a right shift whose ties go away from zero.
+    """
+
+    a_shift: int
+    b_shift: int
+    subtract: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, MIN_SHIFT, 0, "a_shift", "b_shift")
+
+    def _combine(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        a, b = halved(a, -self.a_shift), halved(b, -self.b_shift)
+        return a - b if self.subtract else a + b
+
+    def _exact_kernel(self) -> Binary:
+        # The usual kernel does this if it doubles each input, halves it again, and scales the sum by about 1.
+        pairs = 1 << 30, self.a_shift, 1 << 30, self.b_shift, MAX_MULTIPLIER, 0
+        constants = *self._codes(), 1, -1 if self.subtract else 1, *pairs
+        return Binary(("elementwise.integers.add", "double"), self.dtype, constants)
+
+
+def shifting_plan(node: Node) -> ShiftAddPlan | None:
+    """LiteRT's plan for a node whose `pot_scale_int16` is set, if its type and scales are those it is for."""
+    if node.output.dtype != np.int16 or not node.attributes.get("pot_scale_int16"):
+        return None
+    scales, fields = operand_parameters(node)
+    if any(abs(math.log2(scale) - round(math.log2(scale))) >= 1e-3 for scale in scales):
+        return None
+    a, b, out = (round(math.log2(scale)) for scale in scales)
+    if max(a, b) != out or any(value for name, value in fields.items() if name.endswith("zero_point")):
+        raise InvalidValueError(
+            "with pot_scale_int16 and scales that are powers of two, LiteRT needs zero points of 0, "
+            "and an output scale that equals the larger input scale"
+        )
+    fields |= tflite_range(node)
+    return ShiftAddPlan(a_shift=a - out, b_shift=b - out, subtract=node.operator == "SUB", **fields)
+
+
+def tflite(node: Node, runtime: Runtime, real: Any = float) -> Plan:
+    """`real` is the float type of the three divisions. TFLite Micro ignores `pot_scale_int16`."""
     if is_unquantized(node):
-        return arithmetic(node, runtime)
+        # Micro's int32 ADD ignores its fused activation.
+        is_bare = node.operator == "ADD" and node.output.dtype == np.int32
+        return arithmetic(replace(node, attributes={}) if is_bare else node, runtime)
     (a_scale, b_scale, scale), fields = operand_parameters(node)
     fields |= tflite_range(node)
     left_shift = 20 if node.output.dtype.itemsize == 1 else 15
     common = 2 * max(a_scale, b_scale)
-    reals = {"a": a_scale / common, "b": b_scale / common, "out": common / (2**left_shift * scale)}
+    quotients = {"a": (a_scale, common), "b": (b_scale, common), "out": (common, 2**left_shift * scale)}
+    reals = {name: float(real(above / below)) for name, (above, below) in quotients.items()}
     if reals["out"] >= 1:
         raise InvalidValueError(
             f"output scale {scale:g} is too small for input scales {a_scale:g} and {b_scale:g}: it must "
             f"exceed {common / 2**left_shift:g}, which is 2 * max(input scales) / 2^{left_shift}. "
             "TFLite aborts here"
         )
-    for name, real in reals.items():
-        fields[f"{name}_multiplier"], fields[f"{name}_shift"] = quantize_multiplier(real)
+    for name, factor in reals.items():
+        fields |= factor_fields(factor, "double", f"{name}_")
     return AddPlan(
         left_shift=left_shift, rounding=runtime.rounding, subtract=node.operator == "SUB", **fields
     )
 
 
+@np.errstate(over="ignore")
+def in_float32(node: Node, runtime: Runtime) -> Plan:
+    return tflite(node, runtime, np.float32)
+
+
 def xnnpack(node: Node, runtime: Runtime) -> Plan:
     if is_unquantized(node):
         return arithmetic(node, runtime)
+    if shifting := shifting_plan(node):  # LiteRT's own kernel, which no other runtime name gives
+        return shifting
     (a_scale, b_scale, scale), fields = operand_parameters(node)
     fields |= xnnpack_range(node)
     check_types(node.operator.lower(), node.output.dtype)

@@ -54,7 +54,7 @@ class HardSwishPlan(UnaryPlan):
 @np.errstate(over="ignore")
 def tflite(node: Node, runtime: Runtime) -> HardSwishPlan:
     input_scale, scale, fields = unary_parameters(node)
-    for prefix, target in ("out_", scale), ("reluish_", np.float32(3 / 32768)):
-        fields |= factor_fields(input_scale / 128 / target, runtime.rounding, prefix)
+    for prefix, target in ("out_", scale), ("reluish_", 3 / 32768):
+        fields |= factor_fields(np.float32(input_scale) / 128 / np.float32(target), runtime.rounding, prefix)
         fields[f"{prefix}multiplier"] = min(fields[f"{prefix}multiplier"] + (1 << 15) >> 16, 32767)
     return HardSwishPlan(**fields)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,12 +42,17 @@ class LeakyReluPlan(UnaryPlan):
 
 
 @np.errstate(over="ignore")
-def tflite(node: Node, runtime: Runtime) -> LeakyReluPlan:
+def tflite(node: Node, runtime: Runtime, real: Any = float) -> LeakyReluPlan:
+    """`real` is the float type in which the factors are worked out."""
     input_scale, scale, fields = unary_parameters(node)
-    alpha = np.float32(node.attributes.get("alpha", 0))
+    input_scale, scale, alpha = map(real, (input_scale, scale, np.float32(node.attributes.get("alpha", 0))))
     fields |= factor_fields(input_scale / scale, runtime.rounding, "identity_")
     fields |= factor_fields(input_scale * alpha / scale, runtime.rounding, "alpha_")
     return LeakyReluPlan(rounding=runtime.rounding, **fields)
+
+
+def in_float32(node: Node, runtime: Runtime) -> LeakyReluPlan:
+    return tflite(node, runtime, np.float32)
 
 
 @np.errstate(over="ignore")

@@ -91,9 +91,9 @@ class UnaryPlan(Plan):
         return look_up_steps(outputs[0], inputs[0], self.reference(every_code(self.dtype)))
 
 
-def unary_parameters(node: Node) -> tuple[np.float32, np.float32, dict[str, Any]]:
+def unary_parameters(node: Node) -> tuple[float, float, dict[str, Any]]:
     """The scales of the input and of the output, and the fields of `UnaryPlan`."""
     dtype = code_type(node)
     (input_scale, input_zero_point), (scale, zero_point) = per_tensor(node.input(0)), per_tensor(node.output)
     fields = {"dtype": dtype, "input_zero_point": input_zero_point, "out_zero_point": zero_point}
-    return np.float32(input_scale), np.float32(scale), fields
+    return input_scale, scale, fields

@@ -20,6 +20,7 @@ from quantkit.ops.multipliers import (
 )
 from quantkit.ops.plan import Plan
 from quantkit.ops.shortcuts import Binary
+from quantkit.ops.table import Declined
 from quantkit.ops.unquantized import arithmetic, is_unquantized
 from quantkit.ops.xnnpack_limits import check_types, checked_ratio
 from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
@@ -61,6 +62,12 @@ def tflite(node: Node, runtime: Runtime) -> Plan:
             f"a scale * b scale / output scale is {real:g}; TFLite overflows from 2^{MAX_SHIFT} up"
         )
     return MulPlan(out_multiplier=multiplier, out_shift=shift, rounding=runtime.rounding, **fields)
+
+
+def litert(node: Node, runtime: Runtime) -> Plan:
+    if node.input(0).dtype.itemsize == 1:
+        raise Declined("LiteRT's own 8-bit kernel is not its reference")
+    return tflite(node, runtime)
 
 
 def xnnpack(node: Node, runtime: Runtime) -> Plan:

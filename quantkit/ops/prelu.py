@@ -47,7 +47,7 @@ class PreluPlan(Plan):
 
     def __post_init__(self) -> None:
         require_codes(self, "input_zero_point", "out_zero_point")
-        require_type(Spec((), self.alpha_dtype), *CODE_TYPES, what="its alpha")
+        require_type(Spec((), self.alpha_dtype), "uint8" if self.dtype == np.uint8 else "int8", what="its alpha")
         require_range(self, *code_range(self.alpha_dtype), "alpha_zero_point")
         require_factors(self, "identity_", "alpha_")
 
@@ -79,11 +79,9 @@ class PreluPlan(Plan):
         )
 
 
-@np.errstate(over="ignore")
-def _plan(node: Node, runtime: Runtime, real: Any) -> PreluPlan:
-    """`real` is the float type in which the runtime works out its factors."""
+def tflite(node: Node, runtime: Runtime) -> PreluPlan:
     scales, zero_points = zip(*map(per_tensor, (node.input(0), node.input(1), node.output)), strict=True)
-    input_scale, alpha_scale, scale = map(real, scales)
+    input_scale, alpha_scale, scale = scales
     return PreluPlan(
         dtype=code_type(node),
         alpha_dtype=node.input(1).dtype,
@@ -92,12 +90,3 @@ def _plan(node: Node, runtime: Runtime, real: Any) -> PreluPlan:
         **factor_fields(input_scale / scale, runtime.rounding, "identity_"),
         **factor_fields(input_scale * alpha_scale / scale, runtime.rounding, "alpha_"),
     )
-
-
-def tflite(node: Node, runtime: Runtime) -> PreluPlan:
-    is_in_micro = node.input(1).dtype == np.int8
-    return _plan(node, runtime, np.float64 if is_in_micro else np.float32)
-
-
-def litert(node: Node, runtime: Runtime) -> PreluPlan:
-    return _plan(node, runtime, np.float32)

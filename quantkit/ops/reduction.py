@@ -144,6 +144,8 @@ class FloatSumPlan(_ScaledSumPlan):
     """A sum or a mean that is scaled in float32, with ties going to even."""
 
     factor: float
+    #: Whether the zero point is added before rounding, as XNNPACK does.
+    adds_first: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -151,11 +153,12 @@ class FloatSumPlan(_ScaledSumPlan):
             raise InvalidValueError(f"its scales give a factor of {self.factor:g}, which is too large")
 
     def _scaled(self, sums: np.ndarray) -> np.ndarray:
-        return np.rint(sums.astype(np.float32) * np.float32(self.factor))
+        early = self.out_zero_point if self.adds_first else 0
+        return np.rint(sums.astype(np.float32) * np.float32(self.factor) + early) - early
 
     def _kernel(self) -> tuple[tuple[Any, ...], Sequence[int]]:
         bits = int(np.float32(self.factor).view(np.int32))
-        return ("tensor.windows.float_rescaled_sum", self.dtype.name), (*self._offsets(), bits)
+        return ("tensor.windows.float_rescaled_sum", self.dtype.name, bool(self.adds_first)), (*self._offsets(), bits)
 
 
 def reduction_fields(node: Node) -> dict[str, Any]:
@@ -198,4 +201,4 @@ def xnnpack(node: Node, runtime: Runtime) -> FloatSumPlan:
     input_scale, scale, fields = sum_parameters(node)
     check_types(node.operator.lower(), fields["dtype"])
     share = 1 / np.float32(fields["count"] if node.operator == "MEAN" else 1)
-    return FloatSumPlan(factor=float(np.float32(input_scale) / np.float32(scale) * share), **fields)
+    return FloatSumPlan(factor=float(np.float32(input_scale) / np.float32(scale) * share), adds_first=True, **fields)

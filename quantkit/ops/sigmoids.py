@@ -33,6 +33,7 @@ from quantkit.ops.multipliers import (
     scaled_in_numpy,
 )
 from quantkit.ops.plan import Plan, per_tensor
+from quantkit.ops.table import Declined
 from quantkit.ops.xnnpack_limits import check_types
 from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
 
@@ -117,7 +118,7 @@ def _for_int16(node: Node) -> Sigmoid16Plan:
     if fields["input_zero_point"]:
         raise InvalidValueError("its int16 input must have a zero point of 0, as in TFLite")
     is_tanh, exponent = node.operator == "TANH", math.log2(input_scale) + 12
-    multiplier, shift = float(input_scale) * 12288, 0
+    multiplier, shift = input_scale * 12288, 0
     if abs(exponent - round(exponent)) < 1e-3 and 0 <= round(exponent) <= is_tanh:
         multiplier = 3 << round(exponent)
     else:
@@ -132,13 +133,13 @@ def _through_floats(node: Node, to_code: Callable[[np.ndarray, int], np.ndarray]
 
     @np.errstate(over="ignore", invalid="ignore")
     def function(codes: np.ndarray) -> np.ndarray:
-        x = ((codes.astype(np.float32) - fields["input_zero_point"]) * input_scale).astype(np.float64)
+        x = ((codes.astype(np.float32) - fields["input_zero_point"]) * np.float32(input_scale)).astype(np.float64)
         y = (
             np.tanh(x).astype(np.float32)
             if node.operator == "TANH"
             else 1 / (1 + np.exp(-x).astype(np.float32))
         )
-        return np.clip(to_code(y * (1 / scale), fields["out_zero_point"]), *code_range(codes.dtype)).astype(
+        return np.clip(to_code(y * (1 / np.float32(scale)), fields["out_zero_point"]), *code_range(codes.dtype)).astype(
             codes.dtype
         )
 
@@ -147,10 +148,10 @@ def _through_floats(node: Node, to_code: Callable[[np.ndarray, int], np.ndarray]
 
 def tflite(node: Node, runtime: Runtime) -> Plan:
     if code_type(node) != np.int8:
-        return litert(node, runtime)
+        return _for_int16(node) if node.output.dtype == np.int16 else litert(node, runtime)
     input_scale, _, fields = unary_parameters(node)
     _require_output(node)
-    fields |= factor_fields(float(input_scale) * 2**27, runtime.rounding, "input_")
+    fields |= factor_fields(input_scale * 2**27, runtime.rounding, "input_")
     radius = min(math.floor(15 * 2.0 ** (27 - fields["input_shift"])), MAX_MULTIPLIER)
     fields["input_shift"] = min(
         fields["input_shift"], MAX_SHIFT
@@ -162,7 +163,10 @@ def tflite(node: Node, runtime: Runtime) -> Plan:
 
 def litert(node: Node, runtime: Runtime) -> Plan:
     if code_type(node) == np.int16:
-        return _for_int16(node)
+        plan = _for_int16(node)
+        if plan.input_multiplier in (3, 6):
+            raise Declined("for this power of two, LiteRT has a kernel without a table")
+        return plan
     return _through_floats(node, lambda steps, zero_point: rounded(steps) + zero_point)
 
 

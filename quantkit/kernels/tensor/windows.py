@@ -95,13 +95,13 @@ def rescaled_sum(dtype: str, rounding: str) -> Kernel:
     return over_windows(dtype, finish, 4)
 
 
-def float_rescaled_sum(dtype: str) -> Kernel:
+def float_rescaled_sum(dtype: str, adds_first: bool) -> Kernel:
     """Constants: what is added to the sum, the output's zero point, and the bits of a float32 factor."""
 
     def finish(total: Lanes, _: Index, constants: list[Lanes]) -> Lanes:
         offset, zero_point, factor = constants
-        real = (total + offset).astype("float32") * factor.view("float32")
-        return real.function("rint") + zero_point.astype("float32")
+        real, zero_point = (total + offset).astype("float32") * factor.view("float32"), zero_point.astype("float32")
+        return (real + zero_point).function("rint") if adds_first else real.function("rint") + zero_point
 
     return over_windows(dtype, finish, 3)
 
