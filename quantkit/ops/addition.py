@@ -80,7 +80,8 @@ class AddPlan(BinaryPlan):
             self.out_shift,
         )
         constants = *self._codes(), self.left_shift, -1 if self.subtract else 1, *pairs
-        return Binary(("elementwise.integers.add", self.rounding), self.dtype, constants)
+        name = "add_bytes" if self.left_shift == 20 else "add"
+        return Binary((f"elementwise.integers.{name}", self.rounding), self.dtype, constants)
 
     def _slopes(self) -> tuple[float, float]:
         common = self.out_multiplier * 2.0 ** (self.out_shift + self.left_shift - 62)

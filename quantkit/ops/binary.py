@@ -15,7 +15,7 @@ from quantkit.element_types import code_range, element_type
 from quantkit.errors import InvalidTypeError
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
-from quantkit.kernels.elementwise.broadcast import Loop, broadcast_shape
+from quantkit.kernels.elementwise.broadcast import broadcast_shape
 from quantkit.kernels.elementwise.rows import Shape
 from quantkit.ops.checks import CODE_TYPES, require_range
 from quantkit.ops.plan import Plan, Shaped, Spec, per_tensor, require_type
@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 OPERAND_TYPES = CODE_TYPES
-# Finding a shortcut evaluates all 65,536 pairs, which a much smaller tensor would not repay.
-_WORTH_A_SHORTCUT = 1 << 12
+# On fewer pairs than this, the call itself takes about as long as the runtime's own steps.
+_SHORTEST_FOR_A_SHORTCUT = 1 << 12
+_WORTH_A_SEARCH = 1 << 21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +61,7 @@ class BinaryPlan(Plan):
     def __call__(self, a: ArrayLike, b: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
         """The result's codes. `a` and `b` broadcast as in NumPy."""
         a, b = as_codes(a, self.dtype), as_codes(b, self.dtype)
-        return self._loop(a.shape, b.shape).run(out, a, b)
+        return self._runner(a.shape, b.shape)(out, a, b)
 
     def results(self, *inputs: Shaped) -> tuple[Spec, ...]:
         for operand in inputs:
@@ -74,7 +75,9 @@ class BinaryPlan(Plan):
         return np.clip(codes, self.activation_min, self.activation_max).astype(self.dtype)
 
     def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
-        return self._loop(inputs[0].shape, inputs[1].shape).steps(outputs[0], *inputs)
+        shapes = [x.shape for x in inputs]  # a model runs many times, so here the search is made at once
+        kernel = self._fastest if self._has_use_for_shortcut(*shapes) else self._exact_kernel()
+        return kernel.loop(*shapes).steps(outputs[0], *inputs)
 
     def _combine(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The heart of `reference`. Inputs and result are int64, and count from their zero points."""
@@ -99,18 +102,38 @@ class BinaryPlan(Plan):
 
     @cached_property
     def _fastest(self) -> Binary:
-        return exact_shortcut(self._exact_kernel(), self._slopes(), *self._codes())
+        """For 8-bit codes. Finding it takes about as long as `_WORTH_A_SEARCH` pairs take without it."""
+        return exact_shortcut(self.reference, self.dtype, self._slopes(), *self._codes())
+
+    def _has_use_for_shortcut(self, *shapes: Shape) -> bool:
+        return self.dtype.itemsize == 1 and prod(broadcast_shape(*shapes)) >= _SHORTEST_FOR_A_SHORTCUT
 
     @cached_property
-    def _loop(self) -> Callable[[Shape, Shape], Loop]:
-        @lru_cache(maxsize=64)
-        def loop(*shapes: Shape) -> Loop:
-            is_large = prod(broadcast_shape(*shapes)) >= _WORTH_A_SHORTCUT
-            return (self._fastest if is_large and self.dtype.itemsize == 1 else self._exact_kernel()).loop(
-                *shapes
-            )
+    def _runner(self) -> Callable[[Shape, Shape], Callable[..., np.ndarray]]:
+        """For two shapes, `Loop.run`. Large inputs change to a shortcut once they would have repaid the search."""
+        pairs = 0
 
-        return loop
+        @lru_cache(maxsize=64)
+        def runner(*shapes: Shape) -> Callable[..., np.ndarray]:
+            nonlocal pairs
+            if not self._has_use_for_shortcut(*shapes):
+                return self._exact_kernel().loop(*shapes).run
+            size = prod(broadcast_shape(*shapes))
+            if pairs + size >= _WORTH_A_SEARCH:
+                pairs = _WORTH_A_SEARCH
+                return self._fastest.loop(*shapes).run
+            exact = self._exact_kernel().loop(*shapes)
+
+            def run_and_count(*arrays: Any) -> np.ndarray:
+                nonlocal pairs
+                pairs += size
+                if pairs + size >= _WORTH_A_SEARCH:
+                    runner.cache_clear()
+                return exact.run(*arrays)
+
+            return run_and_count
+
+        return runner
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "dtype": self.dtype.name}

@@ -144,8 +144,8 @@ class FloatSumPlan(_ScaledSumPlan):
     """A sum or a mean that is scaled in float32, with ties going to even."""
 
     factor: float
-    #: Whether the zero point is added before rounding, as XNNPACK does.
-    adds_first: bool = False
+    #: Whether both zero points become one float that is added to the scaled codes, as in XNNPACK.
+    has_float_bias: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -153,12 +153,21 @@ class FloatSumPlan(_ScaledSumPlan):
             raise InvalidValueError(f"its scales give a factor of {self.factor:g}, which is too large")
 
     def _scaled(self, sums: np.ndarray) -> np.ndarray:
-        early = self.out_zero_point if self.adds_first else 0
-        return np.rint(sums.astype(np.float32) * np.float32(self.factor) + early) - early
+        before, bias, after = self._terms()
+        codes = sums + self.count * self.input_zero_point
+        return np.rint(np.float32(codes + before) * np.float32(self.factor) + bias) + (after - self.out_zero_point)
+
+    def _terms(self) -> tuple[int, np.float32, int]:
+        """What is added to the sum of the codes, to its product with the factor, and after rounding."""
+        before, after = self._offsets()
+        if self.has_float_bias:
+            return 0, np.float32(before) * np.float32(self.factor) + after, 0
+        return before, np.float32(0), after
 
     def _kernel(self) -> tuple[tuple[Any, ...], Sequence[int]]:
-        bits = int(np.float32(self.factor).view(np.int32))
-        return ("tensor.windows.float_rescaled_sum", self.dtype.name, bool(self.adds_first)), (*self._offsets(), bits)
+        before, bias, after = self._terms()
+        bits = np.array([self.factor, bias], np.float32).view(np.int32).tolist()
+        return ("tensor.windows.float_rescaled_sum", self.dtype.name), (before, after, *bits)
 
 
 def reduction_fields(node: Node) -> dict[str, Any]:
@@ -201,4 +210,4 @@ def xnnpack(node: Node, runtime: Runtime) -> FloatSumPlan:
     input_scale, scale, fields = sum_parameters(node)
     check_types(node.operator.lower(), fields["dtype"])
     share = 1 / np.float32(fields["count"] if node.operator == "MEAN" else 1)
-    return FloatSumPlan(factor=float(np.float32(input_scale) / np.float32(scale) * share), adds_first=True, **fields)
+    return FloatSumPlan(factor=float(np.float32(input_scale) / np.float32(scale) * share), has_float_bias=True, **fields)

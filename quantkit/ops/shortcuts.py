@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable, Iterator
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,14 @@ import numpy as np
 from quantkit.element_types import code_range
 from quantkit.kernels.elementwise.broadcast import Loop
 from quantkit.kernels.elementwise.rows import Shape
+from quantkit.ops.look_up import every_code
 
 _REACH = 6  # how far from the rounded slopes the search goes
-# Nearest first: where many pairs tie only some are looked at, so far candidates may seem to fit.
+# The search tries the nearest slopes first. Where many pairs tie it samples only some of them, so a distant
+# candidate may seem to fit, and then fail the full check.
 _STEPS = np.array(sorted(product(range(-_REACH, _REACH + 1), repeat=2), key=lambda step: math.hypot(*step)))
 _MOST_CLOSE_PAIRS = 1 << 10
+_DIVISORS = range(2, 130, 2)
 
 
 class Binary(NamedTuple):
@@ -31,26 +34,64 @@ class Binary(NamedTuple):
 
 
 def linear(dtype: np.dtype[Any], *constants: int) -> Binary:
-    """`pairs.linear` with these constants, less the steps that they make needless."""
+    """`pairs.linear` with these constants, in the variant that leaves out the steps which they do not need."""
     *_, extra, _shift, _zero_point, lowest, highest = constants
     return Binary(
         ("elementwise.pairs.linear", extra != 0, (lowest, highest) != code_range(dtype)), dtype, constants
     )
 
 
-def exact_shortcut(reference: Binary, slopes: tuple[float, float] | None, *codes: int) -> Binary:
-    """A linear form if the search finds an exact one, and otherwise a table of the reference's results.
+def exact_shortcut(
+    reference: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    dtype: np.dtype[Any],
+    slopes: tuple[float, float] | None,
+    *codes: int,
+) -> Binary:
+    """The fastest kernel that gives the `reference`'s result for every pair of codes.
 
-    `codes` are the zero points of a, b and the output, and the activation range.
+    `slopes` are the output codes for each code of a and of b. `codes` are the zero points of a, b and the
+    output, and the activation range. If no formula fits, the kernel looks the results up in a table.
     """
-    a, b = np.indices((256, 256), np.uint8).reshape(2, -1).view(reference.dtype)
-    table = reference.loop(a.shape, b.shape).run(None, a, b)
+    table = reference(every_code(dtype)[:, None], every_code(dtype)).ravel()
+    a, b = every_code(dtype).repeat(256), np.tile(every_code(dtype), 256)
     if slopes:
-        for constants in _linear_forms(a, b, table, slopes, *codes):
-            candidate = linear(reference.dtype, *constants)
+        forms = (linear(dtype, *constants) for constants in _linear_forms(a, b, table, slopes, *codes))
+        for candidate in chain(forms, _small_ratio_forms(table.reshape(256, 256), slopes, *codes)):
             if np.array_equal(candidate.loop(a.shape, b.shape).run(None, a, b), table):
                 return candidate
-    return Binary(("elementwise.pairs.look_up",), reference.dtype, table.view(np.int32))
+    return Binary(("elementwise.pairs.look_up",), dtype, table.view(np.int32))
+
+
+def _small_ratio_forms(
+    table: np.ndarray,
+    slopes: tuple[float, float],
+    a_zero_point: int,
+    b_zero_point: int,
+    zero_point: int,
+    lowest: int,
+    highest: int,
+) -> Iterator[Binary]:
+    """`pairs.small_ratio`, if the slopes are small whole numbers over one even divisor.
+
+    Every result is then either an exact tie or far from one. TFLite rounds one input as it rescales it, and
+    that rounding and the result's sign decide which way a tie goes.
+    """
+    exact = np.outer(_DIVISORS, slopes)
+    fits = np.flatnonzero((abs(exact - np.rint(exact)).max(axis=1) < 1e-4) & (abs(exact).sum(axis=1) < 120))
+    if not fits.size:
+        return
+    divisor, (a_factor, b_factor) = _DIVISORS[fits[0]], map(round, exact[fits[0]])
+    codes = every_code(table.dtype).astype(np.int32)
+    total = (codes[:, None] - a_zero_point) * a_factor + (codes - b_zero_point) * b_factor
+    goes_down = table != np.clip((total + divisor // 2) // divisor + zero_point, lowest, highest)
+    lift = -int(total.min()) // divisor + 1  # whole codes that keep every total above zero
+    centre = lift * divisor + divisor // 2
+    bias, reciprocal = centre - a_zero_point * a_factor - b_zero_point * b_factor, -(-65536 // divisor)
+    numbers = a_factor, b_factor, bias, centre, reciprocal, zero_point - lift, lowest, highest
+    keyed_by_a = abs(a_factor) < abs(b_factor)  # the input with the larger scale is only halved, which is exact
+    bits = np.array([(goes_down & side).any(axis=int(keyed_by_a)) for side in (total >= 0, total < 0)])
+    words = np.packbits(bits.reshape(4, 8, 16), axis=1, bitorder="little").ravel().view(np.int32)
+    yield Binary(("elementwise.pairs.small_ratio", keyed_by_a), table.dtype, (*words.tolist(), *numbers))
 
 
 def _linear_forms(
@@ -66,7 +107,7 @@ def _linear_forms(
 ) -> Iterator[tuple[int, ...]]:
     """Constants for `pairs.linear` that are likely to be exact. docs/add.md derives the search."""
     a, b, y = (
-        np.subtract(x, z, dtype=np.int64)
+        np.subtract(x, z, dtype=np.int32)
         for x, z in ((a, a_zero_point), (b, b_zero_point), (table, zero_point))
     )
     low, high = code_range(table.dtype)
@@ -77,19 +118,23 @@ def _linear_forms(
     shift = 31 - int(largest + 2).bit_length()
     if shift < 1:
         return
-    centre = np.rint(np.multiply(slopes, 2.0**shift)).astype(np.int64)
+    centre = [round(slope * 2**shift) for slope in slopes]
     factors = centre + _STEPS
-    # A pair gives its code when `gap <= bias < gap + 2**shift`; one bound is void if the code was limited.
+    # A pair gives the right code when `gap <= bias < gap + 2**shift`. If its code is the lowest or the highest,
+    # any result beyond would be limited to that code too, so only one of the two bounds applies.
     gap = (y << shift) - a * centre[0] - b * centre[1]
 
     def tightest(pairs: np.ndarray, sign: int) -> np.ndarray:
         """For each candidate, the largest `sign * gap` among these pairs."""
-        gaps = sign * gap[pairs]
-        if not gaps.size:
+        if not pairs.any():
             return np.full(len(factors), -np.inf)
-        close = np.flatnonzero(gaps >= gaps.max() - 4 * 255 * _REACH)
+        gaps = sign * gap
+        close = np.flatnonzero(pairs & (gaps >= int(gaps[pairs].max()) - 4 * 255 * _REACH))
         close = close[:: -(-close.size // _MOST_CLOSE_PAIRS)]
-        return (gaps[close] - sign * _STEPS @ [a[pairs][close], b[pairs][close]]).max(axis=1)
+        # These few pairs differ by little, so float32 is exact for them, and far quicker.
+        base, (a_steps, b_steps) = int(gaps[close[0]]), (sign * _STEPS.T[..., None]).astype(np.float32)
+        moved = np.float32(gaps[close] - base) - a_steps * np.float32(a[close]) - b_steps * np.float32(b[close])
+        return moved.max(axis=1).astype(np.float64) + base
 
     # Ties round away from zero, so the steps above the zero point may want a larger bias than those below.
     half = 1 << shift - 1

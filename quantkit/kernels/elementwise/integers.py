@@ -6,6 +6,7 @@ from typing import Any
 from quantkit.element_types import code_range
 from quantkit.jit.compiler import Kernel
 from quantkit.jit.lanes import Lanes
+from quantkit.jit.target import saturate
 from quantkit.kernels.elementwise.loop import Constants, elementwise
 from quantkit.kernels.elementwise.rows import Access
 
@@ -67,13 +68,37 @@ def add(rounding: str, dtype: str, access: Access) -> Kernel:
     def steps(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
         def rescaled(value: Lanes) -> Lanes:
             multiplier, shift = constants.take(2)
-            return times_multiplier(value, multiplier, shift, rounding)
+            # No factor exceeds 1, so the result fits int32, whose products are far quicker.
+            return times_multiplier(value, multiplier, shift, rounding).astype("int32")
 
         left_shift, sign = constants.take(2)
         a, b = rescaled(a << left_shift), rescaled(b << left_shift)
-        return rescaled((sign < 0).select(a - b, a + b))
+        return rescaled((sign < 0).select(a - b, a + b)).astype("int64")
 
     return _operator(steps, dtype, access)
+
+
+def add_bytes(rounding: str, dtype: str, access: Access) -> Kernel:
+    """`add` for 8-bit codes and TFLite's left shift of 20, whose inputs can be rescaled within int32."""
+
+    def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
+        def rescaled(value: Lanes) -> Lanes:
+            # (value << 20) * multiplier >> 31 is value * multiplier >> 11: take the multiplier in two parts.
+            multiplier, shift = constants.take(2)
+            half = (shift.like(1) << -shift).view("uint32") >> 1
+            nudge = (shift < 0).select(0, shift.like(1024)) if rounding == "single" else 1024
+            high = value * (multiplier >> 11) + ((value * (multiplier & 2047) + nudge) >> 11)
+            if rounding == "double":  # ties go away from zero
+                high = high + ((high >> 31) & (shift >> 31))
+            return (high + half.view("int32")) >> -shift
+
+        a_zero_point, b_zero_point, zero_point, lowest, highest, _left_shift, sign = constants.take(7)
+        a, b = rescaled(a.astype("int32") - a_zero_point), rescaled(b.astype("int32") - b_zero_point)
+        total, (multiplier, shift) = (sign < 0).select(a - b, a + b), constants.take(2)
+        code = saturate(times_multiplier(total, multiplier, shift, rounding).astype("int32"), dtype, zero_point)
+        return code.at_least(lowest.astype(dtype)).at_most(highest.astype(dtype))
+
+    return elementwise(formula, dtype, (dtype, dtype), access)
 
 
 def mul(rounding: str, dtype: str, access: Access) -> Kernel:

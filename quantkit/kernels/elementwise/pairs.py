@@ -1,8 +1,9 @@
 """The fast kernels for two 8-bit inputs."""
 
+from quantkit.element_types import code_range
 from quantkit.jit.compiler import Kernel
-from quantkit.jit.lanes import Lanes
-from quantkit.jit.target import saturate
+from quantkit.jit.lanes import Lanes, join
+from quantkit.jit.target import REGISTER_BYTES, saturate
 from quantkit.kernels.elementwise.loop import Constants, elementwise
 from quantkit.kernels.elementwise.rows import Access
 
@@ -22,6 +23,49 @@ def linear(two_sided: bool, activates: bool, dtype: str, access: Access) -> Kern
         return code.at_least(lowest.astype(dtype)).at_most(highest.astype(dtype)) if activates else code
 
     return elementwise(formula, dtype, (dtype, dtype), access)
+
+
+def small_ratio(keyed_by_a: bool, dtype: str, access: Access) -> Kernel:
+    """`(a * A + b * B + bias) // divisor + offset` in 16 bits, where a table says which way each tie goes.
+
+    The constants begin with two tables of 256 bits, for totals from `centre` up and for those below. A set bit
+    takes 1 from the total when a, or b, has that code. The division is a product with `65536 / divisor`.
+    """
+
+    def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
+        words = constants.take(16)
+        numbers = (each.astype("int16") for each in constants.take(8))
+        a_factor, b_factor, bias, centre, reciprocal, offset, lowest, highest = numbers
+        total = a.astype("int16") * a_factor + b.astype("int16") * b_factor + bias
+        key = (a if keyed_by_a else b).view("uint8")
+        above, below = (_bit(constants, words, first, key) for first in (0, 8))
+        total = total - (total < centre).select(below, above).astype("int16")
+        wide = total.view("uint16").astype("uint32") * reciprocal.view("uint16").astype("uint32")
+        low, high = code_range(dtype)
+        code = ((wide >> 16).astype("int16") + offset).at_least(low).at_most(high).astype(dtype)
+        return code.at_least(lowest.astype(dtype)).at_most(highest.astype(dtype))
+
+    return elementwise(formula, dtype, (dtype, dtype), access)
+
+
+def _bit(constants: Constants, words: list[Lanes], first: int, key: Lanes) -> Lanes:
+    """Whether each key's bit is set in the table of 8 words from `words[first]`.
+
+    A key's top bit picks a half of the table, its low four bits a byte, and the other three a bit. That suits
+    x86's shuffle, which picks from 16 bytes by the low four bits, and gives 0 if the top bit is set.
+    """
+    if REGISTER_BYTES < 32 or key.count != REGISTER_BYTES:
+        byte = constants.bytes_at(((key & 15) | (key >> 7 << 4)).astype("int32") + 4 * first)
+        return (byte >> (key >> 4 & 7) & 1) > 0
+
+    def shuffle(table: Lanes, indices: Lanes) -> Lanes:
+        name = "llvm.x86.avx512.pshuf.b.512" if REGISTER_BYTES == 64 else "llvm.x86.avx2.pshuf.b"
+        repeated = table.pick([*range(16)] * (key.count // 16))
+        return Lanes(key.builder, key.call(name, key.value.type, repeated.value, indices.value), "uint8")
+
+    low, high = (join([word.pick([0]) for word in words[at : at + 4]]).view("uint8") for at in (first, first + 4))
+    masks = key.view("uint64").like(0x8040201008040201).view("uint8")
+    return ((shuffle(low, key) | shuffle(high, key ^ 128)) & shuffle(masks, key >> 4 & 7)) > 0
 
 
 def look_up(dtype: str, access: Access) -> Kernel:

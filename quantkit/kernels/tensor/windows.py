@@ -95,15 +95,15 @@ def rescaled_sum(dtype: str, rounding: str) -> Kernel:
     return over_windows(dtype, finish, 4)
 
 
-def float_rescaled_sum(dtype: str, adds_first: bool) -> Kernel:
-    """Constants: what is added to the sum, the output's zero point, and the bits of a float32 factor."""
+def float_rescaled_sum(dtype: str) -> Kernel:
+    """Constants: what is added to the sum, and after rounding; and the bits of a float32 factor and bias."""
 
     def finish(total: Lanes, _: Index, constants: list[Lanes]) -> Lanes:
-        offset, zero_point, factor = constants
-        real, zero_point = (total + offset).astype("float32") * factor.view("float32"), zero_point.astype("float32")
-        return (real + zero_point).function("rint") if adds_first else real.function("rint") + zero_point
+        before, after, factor, bias = constants
+        real = (total + before).astype("float32") * factor.view("float32") + bias.view("float32")
+        return real.function("rint") + after.astype("float32")
 
-    return over_windows(dtype, finish, 3)
+    return over_windows(dtype, finish, 4)
 
 
 def position_of_extreme(dtype: str, index_type: str, is_maximum: bool) -> Kernel:

@@ -14,7 +14,7 @@ _ADDITION = approximate(
 )
 _SIGMOID = verified(
     "sigmoids.litert",
-    otherwise=approximate("sigmoids.tflite", "for int16 at scale 2^-12 or 2^-11, LiteRT differs by up to 16 codes"),
+    otherwise=approximate("sigmoids.tflite", "for int16 at scale 2^-12 or 2^-11, LiteRT differs by up to 12 codes"),
 )
 _INT16_FROM_FLOATS = approximate(
     "conversion.quantize",
