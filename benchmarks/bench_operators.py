@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ def int8(*pairs: tuple[float, int]) -> list[qk.Affine]:
     return [qk.Affine("int8", *pair) for pair in pairs]
 
 
-# One set for each of the add's three kernels.
+# "The slowest" have no linear shortcut, and take the one for small ratios.
 SCALES = {
     "typical scales": int8((0.0213, -7), (0.0347, 12), (0.0461, 3)),
     "tie-heavy scales": int8((0.5, -3), (0.25, 5), (1.0, -10)),
@@ -73,6 +74,7 @@ class Yolo:
 def races() -> Iterator[Race]:
     for size in SIZES:
         yield from _add(size)
+    yield _add_with_new_scales()
     yield from _yolo()
     a, scales = codes(16, "int8"), SCALES["typical scales"]
     numpy_add = Peer("one `numpy.add`", lambda: np.add(a, a), 1 / 5, agrees=None)
@@ -81,6 +83,7 @@ def races() -> Iterator[Race]:
 
 def _add(size: int) -> Iterator[Race]:
     a, b = codes(SHAPES[size], "int8"), codes(SHAPES[size], "int8", 1)
+    targets = {"typical scales": 1.0, "tie-heavy scales": None, "the slowest scales": 0.7}
     for name, scales in SCALES.items():
         is_typical = name == "typical scales"
         # On ties that its multipliers blur, LiteRT's optimized kernel departs from its own reference.
@@ -89,11 +92,24 @@ def _add(size: int) -> Iterator[Race]:
             theirs = partial(litert, "ADD", scales[:2], scales[2], a, other)
             is_headline = is_typical and not broadcast
             peers = [
-                Peer("XNNPACK", theirs(), 1.0 if is_headline else None, within_one_code),
+                Peer("XNNPACK", theirs(), targets[name] if not broadcast else None, within_one_code),
                 Peer("LiteRT's own", theirs(kernels="own"), 10 if is_headline else 2.5, own_agrees),
             ]
             peers += [only_reading(a, b)] * is_headline
             yield Race(f"int8 add, {name}{broadcast}", size, operating(qk.add, a, other, scales), peers)
+
+
+def _add_with_new_scales() -> Race:
+    """Every call prepares a plan, as one add for each layer of a model would."""
+    a, b, scales = codes(SHAPES[IMAGE], "int8"), codes(SHAPES[IMAGE], "int8", 1), SCALES["typical scales"]
+    # More sets than any cache holds, and so close together that the results barely differ.
+    sets, out = cycle(int8(*((scales[0].scale + step * 4e-9, -7) for step in range(4096)))), np.empty_like(a)
+    peer = Peer(
+        "LiteRT's own", litert("ADD", scales[:2], scales[2], a, b, kernels="own"), 1.2, within_one_code
+    )
+    return Race(
+        "int8 add, new scales", a.size, lambda: qk.add(a, b, next(sets), *scales[1:], out=out), [peer]
+    )
 
 
 def _yolo() -> Iterator[Race]:

@@ -36,22 +36,35 @@ _MAX_WEIGHTS = 2**30
 
 
 def convert_axis(axis: int, rank: int) -> int:
-    """The OpenVX axis for a NumPy axis, or the reverse. A negative axis counts from the end."""
+    """The OpenVX axis for a NumPy `axis` of a tensor with `rank` dimensions, or the reverse.
+
+    A negative axis counts from the end.
+
+    >>> convert_axis(-1, rank=4)  # the channels of NHWC
+    0
+    """
     rank = as_integer("the rank", rank)
     return rank - 1 - resolve_axis(axis, rank)
 
 
 def convert_permutation(permutation: Iterable[int]) -> tuple[int, ...]:
-    """The OpenVX permutation that moves the same bytes as this NumPy one, or the reverse."""
+    """The OpenVX permutation that moves the same bytes as this NumPy `permutation`, or the reverse.
+
+    >>> convert_permutation((0, 3, 1, 2))  # NHWC to NCHW
+    (1, 2, 0, 3)
+    """
     axes = _checked_permutation(permutation)
     return tuple(len(axes) - 1 - axis for axis in reversed(axes))
 
 
 def transpose_channel_dim(permutation: Iterable[int], channel_dim: int) -> int:
-    """Where the channel dimension lies after a transpose.
+    """Where the axis `channel_dim`, which has one scale a channel, lies after a transpose by `permutation`.
 
     As in the delegate, -1 means "no channel dimension", not the last one. It is the result for a
     `channel_dim` that is negative or beyond the rank.
+
+    >>> transpose_channel_dim((0, 3, 1, 2), channel_dim=3)
+    1
     """
     axes = _checked_permutation(permutation)
     channel_dim = as_integer("the channel dimension", channel_dim)
@@ -59,7 +72,11 @@ def transpose_channel_dim(permutation: Iterable[int], channel_dim: int) -> int:
 
 
 def reorder(values: Iterable[_T], permutation: Iterable[int]) -> tuple[_T, ...]:
-    """One value an axis (a shape, strides, paddings) after a transpose: `values[permutation[i]]`."""
+    """`values`, which has one item an axis (a shape, strides, paddings), after a transpose by `permutation`.
+
+    >>> reorder((1, 224, 200, 3), (0, 3, 1, 2))
+    (1, 3, 224, 200)
+    """
     items, axes = _as_tuple("the values", values), _checked_permutation(permutation)
     if len(items) != len(axes):
         raise InvalidValueError(f"there are {len(items)} values, but the permutation has {len(axes)} axes")
@@ -67,14 +84,24 @@ def reorder(values: Iterable[_T], permutation: Iterable[int]) -> tuple[_T, ...]:
 
 
 def resize_kernel_size(factor: int, *, method: str = "bilinear") -> int:
-    """The kernel size of the transposed convolution that enlarges one axis `factor` times."""
+    """The kernel size of the transposed convolution that enlarges one axis `factor` times.
+
+    `method` is "bilinear" or "nearest".
+
+    >>> resize_kernel_size(2), resize_kernel_size(2, method="nearest")
+    (4, 2)
+    """
     check_choice("resize method", method, _RESIZE_METHODS)
     factor = _positive("the resize factor", factor)
     return 2 * factor - factor % 2 if method == "bilinear" else factor
 
 
 def resize_pad(factor: int, *, method: str = "bilinear") -> int:
-    """What that transposed convolution crops from each end of the axis."""
+    """What that transposed convolution crops from each end of the axis. The arguments are the same.
+
+    >>> resize_pad(2), resize_pad(2, method="nearest")
+    (1, 0)
+    """
     return (resize_kernel_size(factor, method=method) - int(factor)) // 2
 
 
@@ -88,8 +115,12 @@ def resize_weights(
 ) -> np.ndarray:
     """The weights, shaped (channels, channels, H, W), of a transposed convolution that resizes.
 
-    `factor` is the convolution's stride: one number, or (height, width). The weights are float32, or
-    codes of `encoding` as `runtime` quantizes them.
+    `factor` is the convolution's stride: one number, or (height, width). `method` is "bilinear" or "nearest".
+    Each of the `channels` is resized alone, so weights between two different channels are zero. The weights are
+    float32, or codes of `encoding` as `runtime` quantizes them.
+
+    >>> resize_weights((1, 2), channels=1)
+    array([[[[0.25, 0.75, 0.75, 0.25]]]], dtype=float32)
     """
     factors = tuple(factor) if isinstance(factor, tuple | list) else (factor, factor)
     if len(factors) != 2:

@@ -33,7 +33,21 @@ from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
 
 @dataclass(frozen=True, kw_only=True)
 class AddPlan(BinaryPlan):
-    """TFLite's add, or with `subtract` its sub. Shifts are exponents: zero or negative, for a right shift."""
+    """TFLite's add, or with `subtract` its sub. `prepare_add` makes one, or it can be typed in from firmware.
+
+    Each input, less its zero point, is shifted left by `left_shift` and scaled by its multiplier and shift.
+    Their sum is scaled by the output's. Those three shifts are zero or negative, for a right shift. `rounding`
+    is "double" or "single". `BinaryPlan` explains the other fields.
+
+    >>> plan = qk.AddPlan(
+    ...     dtype="int8", left_shift=20,
+    ...     a_zero_point=-3, a_multiplier=2**30, a_shift=0,
+    ...     b_zero_point=5, b_multiplier=2**30, b_shift=-1,
+    ...     out_zero_point=-10, out_multiplier=2**30, out_shift=-19,
+    ... )
+    >>> plan([10, 30], [-20, 5])
+    array([-10,   7], dtype=int8)
+    """
 
     left_shift: int
     a_multiplier: int
@@ -53,7 +67,12 @@ class AddPlan(BinaryPlan):
         require_range(self, MIN_SHIFT, 0, "a_shift", "b_shift", "out_shift")
 
     def xtensa_context(self, a_shape: Sequence[int], b_shape: Sequence[int]) -> XtensaContext:
-        """The Xtensa Vision DSP's context for inputs of these NumPy shapes: int8, up to rank 4."""
+        """The Xtensa Vision DSP's context for inputs of these NumPy shapes: int8, up to rank 4.
+
+        >>> plan = qk.prepare_add(*[qk.Affine("int8", 0.5)] * 3)
+        >>> plan.xtensa_context((2, 3, 4), (4,)).out_dims
+        (4, 3, 2, 1)
+        """
         if self.dtype != np.int8:
             raise InvalidTypeError(f"the Xtensa add takes int8 only, not {self.dtype}")
         if self.subtract:
@@ -91,7 +110,15 @@ class AddPlan(BinaryPlan):
 
 @dataclass(frozen=True, kw_only=True)
 class XnnpackAddPlan(BinaryPlan):
-    """XNNPACK's add, or with `subtract` its sub: one multiplier an input, and one rounding shift."""
+    """XNNPACK's add, or with `subtract` its sub: one multiplier an input, and one rounding shift.
+
+    It gives `(a * a_multiplier + b * b_multiplier) / 2**right_shift` with ties going up, where codes count
+    from their zero points. `BinaryPlan` explains the other fields.
+
+    >>> plan = qk.prepare_add(*(qk.Affine("int8", scale) for scale in (0.5, 0.25, 1)), runtime="xnnpack")
+    >>> plan.a_multiplier, plan.b_multiplier, plan.right_shift
+    (1048576, 524288, 21)
+    """
 
     a_multiplier: int
     b_multiplier: int
@@ -123,6 +150,10 @@ class ShiftAddPlan(BinaryPlan):
     """LiteRT's older add or sub, for int16 with scales that are powers of two. Each input is only shifted.
 
     A shift is zero or negative, for a right shift whose ties go away from zero.
+
+    >>> plan = qk.prepare_add(*(qk.Affine("int16", scale) for scale in (1, 0.25, 1)), pot_scale_int16=True)
+    >>> plan.a_shift, plan.b_shift
+    (0, -2)
     """
 
     a_shift: int

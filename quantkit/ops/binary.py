@@ -32,7 +32,7 @@ _WORTH_A_SEARCH = 1 << 21
 
 @dataclass(frozen=True, kw_only=True)
 class BinaryPlan(Plan):
-    """Called as `plan(a, b, out=None)`.
+    """An operator of two tensors of codes of `dtype`, called as `plan(a, b, out=None)`.
 
     Zero points are the tensors' own, not the negated offsets of TFLite's structs. The activation range is
     in codes, and defaults to the whole type.
@@ -59,7 +59,11 @@ class BinaryPlan(Plan):
             raise InvalidTypeError(f"subtract must be True or False, not {subtract!r}")
 
     def __call__(self, a: ArrayLike, b: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
-        """The result's codes. `a` and `b` broadcast as in NumPy."""
+        """The result's codes. `a` and `b` are codes, which broadcast as in NumPy. `out` may be one of them.
+
+        >>> qk.prepare_add(*[qk.Affine("int8", 0.5)] * 3)([1, 127], [2])
+        array([  3, 127], dtype=int8)
+        """
         a, b = as_codes(a, self.dtype), as_codes(b, self.dtype)
         return self._runner(a.shape, b.shape)(out, a, b)
 

@@ -28,7 +28,15 @@ from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
 
 @dataclass(frozen=True, kw_only=True)
 class MulPlan(BinaryPlan):
-    """TFLite's mul. XNNPACK's on aarch64 is the same with single rounding."""
+    """TFLite's mul. XNNPACK's on aarch64 is the same with single rounding.
+
+    The product of the inputs, each less its zero point, is scaled by `out_multiplier` and `out_shift`.
+    `rounding` is "double" or "single". `BinaryPlan` explains the other fields.
+
+    >>> zero_points = {"a_zero_point": 0, "b_zero_point": 0, "out_zero_point": 1}
+    >>> qk.MulPlan(dtype="int8", out_multiplier=2**30, out_shift=-1, **zero_points)([4, 8], [3])
+    array([4, 7], dtype=int8)
+    """
 
     out_multiplier: int
     out_shift: int

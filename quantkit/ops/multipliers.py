@@ -35,9 +35,14 @@ def split_real(real: float, single: bool) -> tuple[int, int]:
 
 
 def quantize_multiplier(real: ArrayLike, *, rounding: str = "double") -> tuple[Any, Any]:
-    """The `(multiplier, shift)` that stands for `real >= 0`. A negative shift goes right.
+    """The `(multiplier, shift)` with which firmware scales integers by `real`, which must not be negative.
 
-    One number gives two ints, and a sequence gives two int32 arrays. Values below 2**-32 give (0, 0).
+    They stand for `multiplier * 2**(shift - 31)`, so a negative shift goes right. One number gives two ints,
+    and a sequence gives two int32 arrays. Values below 2**-32 give (0, 0). With "single" `rounding`, values
+    from 2**30 up give the largest pair that such a build of TFLite can use.
+
+    >>> qk.quantize_multiplier(0.3)
+    (1288490189, -1)
     """
     check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
     reals = as_numbers(real).astype(np.float64)
@@ -60,9 +65,18 @@ def multiply_by_quantized_multiplier(
     axis: int | None = None,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The int32 values `x` scaled as TFLite scales an accumulator, saturating.
+    """The int32 values `x` scaled as TFLite scales an accumulator. Results beyond int32 saturate.
 
-    `multiplier` and `shift` broadcast against `x`, or hold one value a channel along `axis`.
+    `multiplier` and `shift` are as `quantize_multiplier` gives them. They broadcast against `x`, or hold one
+    value a channel along `axis`. "double" `rounding` is TFLite's usual one, which rounds twice and sends the
+    second step's ties away from zero. "single" rounds once, with ties going up. The result is written to `out`
+    if that is given.
+
+    >>> quarter = qk.quantize_multiplier(0.25)
+    >>> qk.multiply_by_quantized_multiplier([-6, 5, 6], *quarter)
+    array([-2,  2,  2], dtype=int32)
+    >>> qk.multiply_by_quantized_multiplier([-6, 5, 6], *quarter, rounding="single")
+    array([-1,  1,  2], dtype=int32)
     """
     check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
     x, multipliers, shifts = (_as_int32(values) for values in (x, multiplier, shift))

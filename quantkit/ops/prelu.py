@@ -14,7 +14,6 @@ from quantkit.graph import Node
 from quantkit.jit.steps import Step
 from quantkit.kernels.elementwise.broadcast import Loop, broadcast_shape
 from quantkit.ops.checks import (
-    CODE_TYPES,
     code_type,
     require_codes,
     require_factors,
@@ -47,7 +46,9 @@ class PreluPlan(Plan):
 
     def __post_init__(self) -> None:
         require_codes(self, "input_zero_point", "out_zero_point")
-        require_type(Spec((), self.alpha_dtype), "uint8" if self.dtype == np.uint8 else "int8", what="its alpha")
+        require_type(
+            Spec((), self.alpha_dtype), "uint8" if self.dtype == np.uint8 else "int8", what="its alpha"
+        )
         require_range(self, *code_range(self.alpha_dtype), "alpha_zero_point")
         require_factors(self, "identity_", "alpha_")
 

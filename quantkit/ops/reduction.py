@@ -155,7 +155,9 @@ class FloatSumPlan(_ScaledSumPlan):
     def _scaled(self, sums: np.ndarray) -> np.ndarray:
         before, bias, after = self._terms()
         codes = sums + self.count * self.input_zero_point
-        return np.rint(np.float32(codes + before) * np.float32(self.factor) + bias) + (after - self.out_zero_point)
+        return np.rint(np.float32(codes + before) * np.float32(self.factor) + bias) + (
+            after - self.out_zero_point
+        )
 
     def _terms(self) -> tuple[int, np.float32, int]:
         """What is added to the sum of the codes, to its product with the factor, and after rounding."""
@@ -210,4 +212,6 @@ def xnnpack(node: Node, runtime: Runtime) -> FloatSumPlan:
     input_scale, scale, fields = sum_parameters(node)
     check_types(node.operator.lower(), fields["dtype"])
     share = 1 / np.float32(fields["count"] if node.operator == "MEAN" else 1)
-    return FloatSumPlan(factor=float(np.float32(input_scale) / np.float32(scale) * share), has_float_bias=True, **fields)
+    return FloatSumPlan(
+        factor=float(np.float32(input_scale) / np.float32(scale) * share), has_float_bias=True, **fields
+    )

@@ -53,7 +53,9 @@ def _plan(node: Node, runtime: Runtime, rescales: bool) -> ReluPlan:
     input_scale, scale, fields = unary_parameters(node)
     if not rescales:
         scale, fields["out_zero_point"] = input_scale, fields["input_zero_point"]
-    limits = rounded(np.array(_LIMITS[node.operator], np.float32) / np.float32(scale)) + fields["out_zero_point"]
+    limits = (
+        rounded(np.array(_LIMITS[node.operator], np.float32) / np.float32(scale)) + fields["out_zero_point"]
+    )
     low, high = np.clip(limits, *code_range(fields["dtype"]))
     fields |= factor_fields(input_scale / scale, runtime.rounding)
     return ReluPlan(activation_min=low, activation_max=high, rounding=runtime.rounding, **fields)

@@ -88,7 +88,9 @@ def _small_ratio_forms(
     centre = lift * divisor + divisor // 2
     bias, reciprocal = centre - a_zero_point * a_factor - b_zero_point * b_factor, -(-65536 // divisor)
     numbers = a_factor, b_factor, bias, centre, reciprocal, zero_point - lift, lowest, highest
-    keyed_by_a = abs(a_factor) < abs(b_factor)  # the input with the larger scale is only halved, which is exact
+    keyed_by_a = abs(a_factor) < abs(
+        b_factor
+    )  # the input with the larger scale is only halved, which is exact
     bits = np.array([(goes_down & side).any(axis=int(keyed_by_a)) for side in (total >= 0, total < 0)])
     words = np.packbits(bits.reshape(4, 8, 16), axis=1, bitorder="little").ravel().view(np.int32)
     yield Binary(("elementwise.pairs.small_ratio", keyed_by_a), table.dtype, (*words.tolist(), *numbers))
@@ -133,7 +135,9 @@ def _linear_forms(
         close = close[:: -(-close.size // _MOST_CLOSE_PAIRS)]
         # These few pairs differ by little, so float32 is exact for them, and far quicker.
         base, (a_steps, b_steps) = int(gaps[close[0]]), (sign * _STEPS.T[..., None]).astype(np.float32)
-        moved = np.float32(gaps[close] - base) - a_steps * np.float32(a[close]) - b_steps * np.float32(b[close])
+        moved = (
+            np.float32(gaps[close] - base) - a_steps * np.float32(a[close]) - b_steps * np.float32(b[close])
+        )
         return moved.max(axis=1).astype(np.float64) + base
 
     # Ties round away from zero, so the steps above the zero point may want a larger bias than those below.

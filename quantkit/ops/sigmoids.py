@@ -133,15 +133,17 @@ def _through_floats(node: Node, to_code: Callable[[np.ndarray, int], np.ndarray]
 
     @np.errstate(over="ignore", invalid="ignore")
     def function(codes: np.ndarray) -> np.ndarray:
-        x = ((codes.astype(np.float32) - fields["input_zero_point"]) * np.float32(input_scale)).astype(np.float64)
+        x = ((codes.astype(np.float32) - fields["input_zero_point"]) * np.float32(input_scale)).astype(
+            np.float64
+        )
         y = (
             np.tanh(x).astype(np.float32)
             if node.operator == "TANH"
             else 1 / (1 + np.exp(-x).astype(np.float32))
         )
-        return np.clip(to_code(y * (1 / np.float32(scale)), fields["out_zero_point"]), *code_range(codes.dtype)).astype(
-            codes.dtype
-        )
+        return np.clip(
+            to_code(y * (1 / np.float32(scale)), fields["out_zero_point"]), *code_range(codes.dtype)
+        ).astype(codes.dtype)
 
     return LookUpPlan.of(function, fields["dtype"])
 

@@ -52,10 +52,18 @@ def yolo(
     axis: int = _DEFAULT_AXIS,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Activate every channel along `axis` but each box's width and height, which are copied.
+    """Arm Compute Library's YOLO layer: activates every channel but each box's width and height.
 
-    `x` is float32, float16, or codes of `encoding`; the result has the same type and encoding. `a` and `b`
-    are the activation's parameters. Below rank 3, the default axis activates everything.
+    Along `axis`, a box has `num_classes + 5` channels: x, y, width, height, objectness and the classes. The
+    default axis is the C of NCHW; give -1 for NHWC. Below rank 3 the default does not exist, and everything
+    is activated.
+
+    `x` is float32, float16, or codes of `encoding`. The result has the same type and encoding, and is written
+    to `out` if that is given. `activation` is one of the library's, such as "logistic", "tanh" or "leaky_relu",
+    and `a` and `b` are its parameters.
+
+    >>> qk.yolo(np.zeros(6, np.float32), num_classes=1, axis=-1)
+    array([0.5, 0.5, 0. , 0. , 0.5, 0.5], dtype=float32)
     """
     check_choice("activation", activation, ACTIVATIONS)
     num_classes = as_integer("the number of classes", num_classes)
@@ -74,7 +82,8 @@ def yolo(
     reals = _loop(Plain(FLOAT32), x.shape, *boxes, *layer).run(None, dequantize(x, encoding))
     if x.itemsize < 4:
         return quantize(reals, encoding, runtime="acl", out=out)
-    # float32 has too few digits to carry these codes through the copied channels. `out` may be `x`.
+    # 32-bit codes would lose digits in float32, so the copied channels are taken from the codes themselves.
+    # Those are saved first, because `out` may be `x`.
     codes = x.copy()
     out = quantize(reals, encoding, runtime="acl", out=out)
     np.copyto(out, codes, where=_copied(x.shape, *boxes))
@@ -88,7 +97,7 @@ def _encoding_of(x: np.ndarray) -> Encoding:
 
 
 def _parameter(name: str, value: float) -> str:
-    """The value in hexadecimal, since as a cache key -0.0 would equal 0.0."""
+    """The value as text. It becomes part of a cache key, where the float -0.0 would be mistaken for 0.0."""
     number = as_numbers(value)
     if number.ndim or np.isnan(number):
         raise InvalidValueError(f"the activation's {name} must be one number, not {value!r}")

@@ -16,6 +16,9 @@ def int8(*pairs):
     return [qk.Affine("int8", *pair) for pair in pairs]
 
 
+SMALL_RATIO = int8((0.09375, 87), (0.0625, 81), (0.25, 1))
+
+
 def random_encodings(rng, dtype="int8"):
     """Half of the sets have scales in small whole ratios, which are full of ties."""
     unit = rng.choice([2.0**-5, 10 ** rng.uniform(-3, -1)])
@@ -32,14 +35,43 @@ def test_all_int8_pairs_match_tflite_micro(operator):
         encodings, activation = random_encodings(rng), rng.choice(ACTIVATIONS, p=[0.7, 0.1, 0.1, 0.1])
         run = tflite_micro(operator.upper(), encodings[:2], encodings[2], *ALL_PAIRS, activation=activation)
         plan = getattr(qk, f"prepare_{operator}")(*encodings, activation=activation)
-        assert_same_bits(plan(*ALL_PAIRS), run())
-        kernels.add(plan._fastest.kernel[:2])
-    linear = (
-        {("elementwise.pairs.linear", False), ("elementwise.pairs.linear", True)}
-        if operator != "mul"
-        else set()
-    )
-    assert kernels == {("elementwise.pairs.look_up",), *linear}, "the sets must reach every shortcut"
+        assert_same_bits(plan(*ALL_PAIRS), run())  # the runtime's own steps
+        assert_same_bits(plan.evaluate(*ALL_PAIRS)[0], run())  # the shortcut
+        kernels.add(plan._fastest.kernel[0].split(".")[-1])
+    formulas = {"linear", "small_ratio"} if operator != "mul" else set()
+    assert kernels == {"look_up", *formulas}, "the sets must reach every shortcut"
+
+
+@pytest.mark.parametrize("rounding", ["double", "single"])
+def test_both_kernels_equal_the_reference_on_any_length(rounding):
+    rng = np.random.default_rng(6)
+    for encodings in SMALL_RATIO, *(random_encodings(rng) for _ in range(20)):
+        plan = qk.prepare_sub(*encodings, rounding=rounding)
+        for size in 3, 21, 5003:
+            a, b = rng.integers(-128, 128, (2, size), np.int8)
+            assert_same_bits(plan(a, b), plan.reference(a, b))
+            assert_same_bits(plan._fastest.loop(a.shape, b.shape).run(None, a, b), plan.reference(a, b))
+
+
+def test_a_shortcut_is_sought_only_once_it_would_have_paid():
+    plan = dataclasses.replace(qk.prepare_add(*SMALL_RATIO))
+    expected = plan(*ALL_PAIRS)
+    assert "_fastest" not in vars(plan)
+    for _ in range(100):
+        assert_same_bits(plan(*ALL_PAIRS), expected)
+    assert vars(plan)["_fastest"].kernel[0] == "elementwise.pairs.small_ratio"
+
+
+@pytest.mark.parametrize("operator", ["add", "sub"])
+def test_the_power_of_two_kernel_matches_litert(operator):
+    pytest.importorskip("ai_edge_litert")
+    a, b = np.random.default_rng(7).integers(-(2**15), 2**15, (2, 5000), np.int16)
+    encodings = [qk.Affine("int16", scale) for scale in (2**-10, 2**-12, 2**-10)]
+    expected = litert(
+        operator.upper(), encodings[:2], encodings[2], a, b, kernels="own", pot_scale_int16=True
+    )()
+    assert_same_bits(getattr(qk, operator)(a, b, *encodings, pot_scale_int16=True), expected)
+    assert not np.array_equal(getattr(qk, operator)(a, b, *encodings), expected)
 
 
 @pytest.mark.parametrize("operator", ["add", "sub", "mul"])
@@ -159,6 +191,11 @@ REFUSED = [
     (ValueError, "zero points of 0", lambda: qk.prepare_mul(*[qk.Affine("int16", 1, 1)] * 3)),
     (ValueError, "XNNPACK takes", lambda: qk.prepare_add(*int8((256,), (1,), (1,)), runtime="xnnpack")),
     (TypeError, "XNNPACK", lambda: qk.prepare_add(*[qk.Affine("int16", 1)] * 3, runtime="xnnpack")),
+    (
+        ValueError,
+        "output scale that equals",
+        lambda: qk.prepare_add(*(qk.Affine("int16", scale) for scale in (1, 1, 2)), pot_scale_int16=True),
+    ),
     (ValueError, "negated", lambda: qk.AddPlan(**{**FIRMWARE, "a_zero_point": 128})),
     (ValueError, "out_shift", lambda: qk.AddPlan(**{**FIRMWARE, "out_shift": 19})),
     (ValueError, "activation_max", lambda: qk.AddPlan(**FIRMWARE, activation_min=5, activation_max=4)),

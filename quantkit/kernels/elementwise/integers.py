@@ -95,7 +95,9 @@ def add_bytes(rounding: str, dtype: str, access: Access) -> Kernel:
         a_zero_point, b_zero_point, zero_point, lowest, highest, _left_shift, sign = constants.take(7)
         a, b = rescaled(a.astype("int32") - a_zero_point), rescaled(b.astype("int32") - b_zero_point)
         total, (multiplier, shift) = (sign < 0).select(a - b, a + b), constants.take(2)
-        code = saturate(times_multiplier(total, multiplier, shift, rounding).astype("int32"), dtype, zero_point)
+        code = saturate(
+            times_multiplier(total, multiplier, shift, rounding).astype("int32"), dtype, zero_point
+        )
         return code.at_least(lowest.astype(dtype)).at_most(highest.astype(dtype))
 
     return elementwise(formula, dtype, (dtype, dtype), access)

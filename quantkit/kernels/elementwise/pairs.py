@@ -63,7 +63,9 @@ def _bit(constants: Constants, words: list[Lanes], first: int, key: Lanes) -> La
         repeated = table.pick([*range(16)] * (key.count // 16))
         return Lanes(key.builder, key.call(name, key.value.type, repeated.value, indices.value), "uint8")
 
-    low, high = (join([word.pick([0]) for word in words[at : at + 4]]).view("uint8") for at in (first, first + 4))
+    low, high = (
+        join([word.pick([0]) for word in words[at : at + 4]]).view("uint8") for at in (first, first + 4)
+    )
     masks = key.view("uint64").like(0x8040201008040201).view("uint8")
     return ((shuffle(low, key) | shuffle(high, key ^ 128)) & shuffle(masks, key >> 4 & 7)) > 0
 

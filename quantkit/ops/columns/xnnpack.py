@@ -14,7 +14,9 @@ _ADDITION = approximate(
 )
 _SIGMOID = verified(
     "sigmoids.litert",
-    otherwise=approximate("sigmoids.tflite", "for int16 at scale 2^-12 or 2^-11, LiteRT differs by up to 12 codes"),
+    otherwise=approximate(
+        "sigmoids.tflite", "for int16 at scale 2^-12 or 2^-11, LiteRT differs by up to 12 codes"
+    ),
 )
 _INT16_FROM_FLOATS = approximate(
     "conversion.quantize",
@@ -44,7 +46,12 @@ CELLS = {
     "MAX_POOL_2D": verified("pooling.xnnpack", otherwise=verified("pooling.tflite")),
     "MEAN": verified("reduction.xnnpack", otherwise=verified("reduction.tflite")),
     "MINIMUM": verified("extremes.prepare"),
-    "MUL": verified("multiplication.xnnpack", otherwise=verified("multiplication.litert", otherwise=approximate("multiplication.tflite", _OVERFLOWS))),
+    "MUL": verified(
+        "multiplication.xnnpack",
+        otherwise=verified(
+            "multiplication.litert", otherwise=approximate("multiplication.tflite", _OVERFLOWS)
+        ),
+    ),
     "PRELU": verified("prelu.tflite"),
     "QUANTIZE": verified(
         "requantization.xnnpack", otherwise=verified("requantization.litert", otherwise=_INT16_FROM_FLOATS)
@@ -57,7 +64,12 @@ CELLS = {
     "RESIZE_NEAREST_NEIGHBOR": verified("resize.nearest"),
     "SOFTMAX": verified("softmax.litert"),
     "SUB": verified("addition.xnnpack", otherwise=_ADDITION),
-    "SUM": verified("reduction.xnnpack", otherwise=approximate("reduction.tflite", "for int16, LiteRT scales in floats, and may differ by one code")),
+    "SUM": verified(
+        "reduction.xnnpack",
+        otherwise=approximate(
+            "reduction.tflite", "for int16, LiteRT scales in floats, and may differ by one code"
+        ),
+    ),
     "TANH": verified("sigmoids.xnnpack", otherwise=_SIGMOID),
     "TRANSPOSE_CONV": _matrix("transposed_convolution"),
 }
