@@ -116,7 +116,7 @@ def resize_weights(
     """The weights, shaped (channels, channels, H, W), of a transposed convolution that resizes.
 
     `factor` is the convolution's stride: one number, or (height, width). `method` is "bilinear" or "nearest".
-    Each of the `channels` is resized alone, so weights between two different channels are zero. The weights are
+    Each of the `channels` is resized alone, so weights between different channels are zero. The weights are
     float32, or codes of `encoding` as `runtime` quantizes them.
 
     >>> resize_weights((1, 2), channels=1)

@@ -33,7 +33,7 @@ from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
 
 @dataclass(frozen=True, kw_only=True)
 class AddPlan(BinaryPlan):
-    """TFLite's add, or with `subtract` its sub. `prepare_add` makes one, or it can be typed in from firmware.
+    """TFLite's add, or with `subtract` its sub. `prepare_add` makes one, or it can be typed in.
 
     Each input, less its zero point, is shifted left by `left_shift` and scaled by its multiplier and shift.
     Their sum is scaled by the output's. Those three shifts are zero or negative, for a right shift. `rounding`

@@ -114,7 +114,7 @@ class BinaryPlan(Plan):
 
     @cached_property
     def _runner(self) -> Callable[[Shape, Shape], Callable[..., np.ndarray]]:
-        """For two shapes, `Loop.run`. Large inputs change to a shortcut once they would have repaid the search."""
+        """For two shapes, `Loop.run`. Large inputs get a shortcut once they would have repaid the search."""
         pairs = 0
 
         @lru_cache(maxsize=64)

@@ -69,8 +69,8 @@ def multiply_by_quantized_multiplier(
 
     `multiplier` and `shift` are as `quantize_multiplier` gives them. They broadcast against `x`, or hold one
     value a channel along `axis`. "double" `rounding` is TFLite's usual one, which rounds twice and sends the
-    second step's ties away from zero. "single" rounds once, with ties going up. The result is written to `out`
-    if that is given.
+    second step's ties away from zero. "single" rounds once, with ties going up. The result is written to
+    `out` if that is given.
 
     >>> quarter = qk.quantize_multiplier(0.25)
     >>> qk.multiply_by_quantized_multiplier([-6, 5, 6], *quarter)

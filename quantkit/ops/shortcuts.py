@@ -34,7 +34,7 @@ class Binary(NamedTuple):
 
 
 def linear(dtype: np.dtype[Any], *constants: int) -> Binary:
-    """`pairs.linear` with these constants, in the variant that leaves out the steps which they do not need."""
+    """`pairs.linear` with these constants, in the variant without the steps that they do not need."""
     *_, extra, _shift, _zero_point, lowest, highest = constants
     return Binary(
         ("elementwise.pairs.linear", extra != 0, (lowest, highest) != code_range(dtype)), dtype, constants
@@ -122,8 +122,8 @@ def _linear_forms(
         return
     centre = [round(slope * 2**shift) for slope in slopes]
     factors = centre + _STEPS
-    # A pair gives the right code when `gap <= bias < gap + 2**shift`. If its code is the lowest or the highest,
-    # any result beyond would be limited to that code too, so only one of the two bounds applies.
+    # A pair gives the right code when `gap <= bias < gap + 2**shift`. If that is the lowest or highest code,
+    # any result beyond would be limited to it too, so only one of the two bounds applies.
     gap = (y << shift) - a * centre[0] - b * centre[1]
 
     def tightest(pairs: np.ndarray, sign: int) -> np.ndarray:

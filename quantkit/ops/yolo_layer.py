@@ -59,7 +59,7 @@ def yolo(
     is activated.
 
     `x` is float32, float16, or codes of `encoding`. The result has the same type and encoding, and is written
-    to `out` if that is given. `activation` is one of the library's, such as "logistic", "tanh" or "leaky_relu",
+    to `out` if that is given. `activation` is one of the library's, such as "logistic" or "leaky_relu",
     and `a` and `b` are its parameters.
 
     >>> qk.yolo(np.zeros(6, np.float32), num_classes=1, axis=-1)

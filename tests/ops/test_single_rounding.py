@@ -18,7 +18,7 @@ from tests.random_operators import random_operator
 
 SOURCES = "elementwise_add_s8 elementwise_add_s16 elementwise_mul_s8 elementwise_mul_s16 softmax_s16"
 REQUANTIZE = """#include "arm_nnsupportfunctions.h"
-int32_t requantize(int32_t x, int32_t multiplier, int32_t shift) { return arm_nn_requantize(x, multiplier, shift); }
+int32_t requantize(int32_t x, int32_t m, int32_t shift) { return arm_nn_requantize(x, m, shift); }
 """
 
 
@@ -71,6 +71,7 @@ def test_against_cmsis_nn(shared, tmp_path):
         cmsis.arm_softmax_s16(
             pointer(x), *sizes, p.input_multiplier, p.input_shift, pointer(tables), pointer(out)
         )
+        out[out == -32768] = 32767  # a probability of 1 wraps in CMSIS-NN, where TFLite limits it
         assert_array_equal(p.evaluate(x)[0], out)
 
 

@@ -28,8 +28,8 @@ def linear(two_sided: bool, activates: bool, dtype: str, access: Access) -> Kern
 def small_ratio(keyed_by_a: bool, dtype: str, access: Access) -> Kernel:
     """`(a * A + b * B + bias) // divisor + offset` in 16 bits, where a table says which way each tie goes.
 
-    The constants begin with two tables of 256 bits, for totals from `centre` up and for those below. A set bit
-    takes 1 from the total when a, or b, has that code. The division is a product with `65536 / divisor`.
+    The constants begin with two tables of 256 bits, for totals from `centre` up and for those below. A set
+    bit takes 1 from the total for that code of a, or b. It divides by a product with `65536 / divisor`.
     """
 
     def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
