@@ -35,9 +35,9 @@ from quantkit.runtimes import MULTIPLIER_ROUNDINGS, Runtime
 class AddPlan(BinaryPlan):
     """TFLite's add, or with `subtract` its sub. `prepare_add` makes one, or it can be typed in.
 
-    Each input, less its zero point, is shifted left by `left_shift` and scaled by its multiplier and shift.
-    Their sum is scaled by the output's. Those three shifts are zero or negative, for a right shift. `rounding`
-    is "double" or "single". `BinaryPlan` explains the other fields.
+    Each input, less its zero point, is shifted by `left_shift` and scaled by its multiplier and shift.
+    Their sum is scaled by the output's. Those three shifts are zero or negative, for a right shift.
+    `rounding` is "double" or "single". `BinaryPlan` explains the other fields.
 
     >>> plan = qk.AddPlan(
     ...     dtype="int8", left_shift=20,

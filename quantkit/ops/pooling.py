@@ -128,7 +128,7 @@ def pool_fields(node: Node) -> dict[str, Any]:
 
 def tflite(node: Node, runtime: Runtime) -> PoolPlan:
     kind = MaxPoolPlan if node.operator == "MAX_POOL_2D" else AveragePoolPlan
-    return kind(**pool_fields(node), **tflite_range(node))
+    return kind(**(pool_fields(node) | tflite_range(node)))
 
 
 def xnnpack(node: Node, runtime: Runtime) -> PoolPlan:
@@ -137,4 +137,4 @@ def xnnpack(node: Node, runtime: Runtime) -> PoolPlan:
     check_types("max pool", fields["dtype"])
     if any(step > length for step, length in zip(fields["stride"], fields["window"], strict=True)):
         raise Declined("XNNPACK takes no pool whose stride exceeds its window")
-    return MaxPoolPlan(**fields, **xnnpack_range(node))
+    return MaxPoolPlan(**(fields | xnnpack_range(node)))

@@ -47,8 +47,9 @@ class SlicePlan(Plan):
         return cls(begin=begin, count=tuple(map(len, ranges)), stride=stride, shape=result)
 
     def _view(self, x: np.ndarray) -> np.ndarray:
-        x = x[(*(slice(begin, None, step) for begin, step in zip(self.begin, self.stride, strict=True)), ...)]
-        return x[(*map(slice, self.count), ...)]
+        for axis, (begin, count, step) in enumerate(zip(self.begin, self.count, self.stride, strict=True)):
+            x = x.swapaxes(0, axis)[begin::step][:count].swapaxes(0, axis)
+        return x
 
     def results(self, *inputs: Shaped) -> tuple[Spec, ...]:
         x = only_input(inputs)

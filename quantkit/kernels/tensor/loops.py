@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from quantkit.jit.compiler import INTEGER, Kernel
-from quantkit.jit.control import Buffer, Index, loop
+from quantkit.jit.compiler import INTEGER, Emitted, Kernel
+from quantkit.jit.control import Index, loop
 from quantkit.jit.lanes import Lanes
 
 
@@ -62,20 +60,4 @@ def covering(length: Index, width: int) -> Iterator[Index]:
 
 def written_out(body: Callable[..., None], *kinds: Any) -> Kernel:
     """The kernel that `body(start, stop, *arguments)` emits. It gets a `Buffer`, or an `Index`, for each."""
-
-    @intrinsic
-    def run(_: Any, start: Any, stop: Any, arguments: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            def wrapped(kind: Any, value: Any) -> Buffer | Index:
-                return Index(builder, value) if kind == INTEGER else Buffer.of(context, builder, kind, value)
-
-            flat = *values[:2], *cgutils.unpack_tuple(builder, values[2])
-            body(*map(wrapped, (INTEGER, INTEGER, *kinds), flat))
-
-        return types.void(INTEGER, INTEGER, arguments), emit
-
-    def kernel(start: int, stop: int, arguments: Any) -> int:
-        run(start, stop, arguments)
-        return 0
-
-    return Kernel(kernel, (INTEGER, INTEGER, types.Tuple(kinds)))
+    return Kernel(Emitted(lambda _code, *arguments: body(*arguments)), (INTEGER, INTEGER, *kinds))
