@@ -137,3 +137,58 @@ def test_without_the_extra(read, monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     with pytest.raises(MissingExtraError, match=r"pip install '\.\[onnx\]'"):
         read(contents)
+
+
+def test_float_ends_behind_moves_are_described_by_their_codes(build):
+    nodes = [
+        ("Transpose", "x", "t", {"perm": [2, 0, 1]}),
+        ("QuantizeLinear", "t scales", "q", {"axis": 0}),
+        ("DequantizeLinear", "codes s z", "real"),
+        ("Flatten", "real", "y"),
+    ]
+    ends = {"x": ("float32", [4, 5, 2]), "codes": ("uint8", [2, 3])}, {"y": ("float32", [2, 3])}
+    model = build(nodes, *ends, s=S, z=Z, scales=np.float32([1, 2]))
+    x, y = model.inputs[0], model.outputs[0]
+    assert (x.shape, x.encoding) == ((4, 5, 2), qk.Affine("uint8", [1, 2], axis=2))
+    assert (y.float_dtype, y.encoding) == ("float32", qk.Affine("uint8", S, Z))
+
+
+def test_integer_ends_behind_moves(build):
+    nodes = [
+        ("Reshape", "q shape", "flat"),
+        ("QLinearSigmoid", "flat s z t z", "inner"),
+        ("MaxPool", "inner", "pooled"),
+        ("Concat", "pooled inner", "y", {"axis": 0}),
+    ]
+    model = build(nodes, CODES, {"y": ("uint8", [12])}, shape=[6], s=S, z=Z, t=S / 2)
+    assert [each.encoding for each in model.inputs + model.outputs] == [qk.Affine("uint8", s, Z) for s in (S, S / 2)]
+
+
+def test_qgemm(build):
+    constants = {"w": np.zeros((2, 3), np.int8), "ws": np.float32([1, 2]), "wz": np.int8([0, 0]), "b": np.int32([1, 2])}
+    nodes = [("QGemm", "q s z w ws wz b t z", "y", {"transB": 1})]
+    model = build(nodes, CODES, {"y": ("uint8", [2, 2])}, s=S, z=Z, t=2 * S, **constants)
+    assert [model.find(name).encoding for name in "qwby"] == [
+        qk.Affine("uint8", S, Z),
+        qk.Affine("int8", [1, 2], axis=0),
+        qk.Affine("int32", [S, 2 * S], axis=0),
+        qk.Affine("uint8", 2 * S, Z),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "name", "reason"),
+    [
+        ([("MatMulNBits", "x w s", "y")], "w", "in blocks"),
+        ([("DynamicQuantizeLinear", "x", "y")], "y", "at run time"),
+        ([("MatMulInteger", "q w", "y")], "w", "in a later step"),
+        ([("QLinearGelu", "q s z s z", "y")], "q", "does not know QLinearGelu"),
+        ([("QuantizeLinear", "x s z", "a"), ("BitwiseNot", "a", "y")], "y", "from BitwiseNot on codes"),
+        ([("QuantizeLinear", "x s z", "a"), ("QuantizeLinear", "x s", "b"), ("Concat", "a b", "y")], "y", "Concat"),
+    ],
+)
+def test_what_cannot_be_known_is_not_called_unquantized(build, nodes, name, reason):
+    model = build(nodes, X | CODES, {"y": ("uint8", [2, 3])}, w=np.zeros((3, 3), np.uint8), s=S, z=Z)
+    assert model.find(name).quantization != "none"
+    with pytest.raises(qk.QuantkitError, match=reason):
+        _ = model.find(name).encoding

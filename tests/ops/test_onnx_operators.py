@@ -140,6 +140,17 @@ def test_every_pair_of_codes(op, dtype):
     check(net, *[net.op(op, x, *net.encoding(), y, *net.encoding(), *net.encoding()) for x, y in pairs])
 
 
+def test_int8_between_float_ends_is_computed_as_uint8():
+    net = Net(0, "int8")
+    pool = {"kernel_shape": [2, 3], "pads": [1, 1, 0, 0]}
+    cases = [("Add", 2, {}), ("Mul", 2, {}), ("AveragePool", 1, pool), ("Softmax", 1, {})] * 6
+    outputs = []
+    for op, count, attributes in cases:
+        inputs = [net.round_trip(net.input((1, 8, 60, 60), "float32")) for _ in range(count)]
+        outputs.append(net.round_trip(net.op(op, *inputs, **attributes)))
+    assert not any(each.node.attributes.get("in_float") for each in check(net, *outputs).operations)
+
+
 FUNCTIONS = [
     ("Sigmoid", (), {}),
     ("Tanh", (), {}),

@@ -18,11 +18,13 @@ class Coding(NamedTuple):
     #: The activation's limits: in steps from the zero point for codes, and as they are for floats.
     low: Lanes
     high: Lanes
+    offset: Lanes
 
     @classmethod
     def load(cls, numbers: Buffer, position: int, count: int) -> Coding:
         """The coding at this position among several."""
-        return cls(*(in_every_lane(numbers + 4 * position + index, count) for index in range(4)))
+        size = len(cls._fields)
+        return cls(*(in_every_lane(numbers + size * position + index, count) for index in range(size)))
 
     def real(self, held: Lanes) -> Lanes:
         return held if held.dtype.kind == "f" else (held.astype("float32") - self.zero_point) * self.scale
@@ -34,9 +36,14 @@ class Coding(NamedTuple):
         return (steps + self.zero_point.astype("int32")).astype(dtype)
 
     def nearest_code(self, code: Lanes, dtype: str) -> Lanes:
-        """For a value that already includes the zero point, which changes where ties go."""
-        limited = code.at_least(self.low + self.zero_point).at_most(self.high + self.zero_point)
-        return to_int32(limited, nearest=True).astype(dtype)
+        """For a value that already includes `zero`, which changes where ties go."""
+        limited = code.at_least(self.low + self.zero).at_most(self.high + self.zero)
+        return (to_int32(limited, nearest=True) - self.offset.astype("int32")).astype(dtype)
+
+    @property
+    def zero(self) -> Lanes:
+        """The zero point as ONNX Runtime has it."""
+        return self.zero_point + self.offset
 
 
 def in_every_lane(number: Buffer, count: int) -> Lanes:

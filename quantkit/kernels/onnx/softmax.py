@@ -78,7 +78,7 @@ def in_float(lanes: int, source: str, target: str) -> Kernel:
     )
 
 
-def of_codes(dtype: str) -> Kernel:
+def of_codes(source: str, target: str) -> Kernel:
     """QLinearSoftmax. `table` has a power for each distance below the largest code, and then the factor."""
 
     def kernel(
@@ -96,4 +96,4 @@ def of_codes(dtype: str) -> Kernel:
                 results[at] = min(np.int32(min(steps, np.float32(1024))) + zero_point, highest)
         return 0
 
-    return Kernel(kernel, (*[INTEGER] * 5, reads("float32"), reads(dtype), writes(dtype)))
+    return Kernel(kernel, (*[INTEGER] * 5, reads("float32"), reads(source), writes(target)))

@@ -66,7 +66,7 @@ def combine(kind: str, source: str, target: str) -> Kernel:
                 elif kind.endswith("average"):
                     result /= in_every_lane(numbers + pixel, width)
                 if kind == "code average":
-                    held = after.nearest_code(result / after.scale + after.zero_point, target)
+                    held = after.nearest_code(result / after.scale + after.zero, target)
                 else:
                     held = after.held(result, target)
                 (out + pixel * channels + channel).store(held)

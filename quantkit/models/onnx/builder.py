@@ -105,6 +105,7 @@ def real_values(tensor: Tensor) -> np.ndarray:
 class Builder:
     def __init__(self, wiring: Wiring, opset: int) -> None:
         self.wiring, self.opset = wiring, opset
+        self.has_open_batch = False
         self.values: dict[str, Value] = {}
         self.nodes: list[Node] = []
         #: Nodes of the model that an earlier node already stands for.

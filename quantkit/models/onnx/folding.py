@@ -44,7 +44,7 @@ def _cast(op: Op, x: np.ndarray) -> np.ndarray:
 
 def _range(op: Op, start: np.ndarray, stop: np.ndarray, step: np.ndarray) -> np.ndarray:
     _checked((stop.item() - start.item()) / step.item())
-    return np.arange(start.item(), stop.item(), step.item(), start.dtype)
+    return np.arange(start.item(), stop.item(), step.item(), dtype=start.dtype)
 
 
 def _constant_of_shape(op: Op, shape: np.ndarray) -> np.ndarray:

@@ -35,11 +35,14 @@ class Group(NamedTuple):
     result: Result
     #: Whether ONNX Runtime computes it on real values.
     in_float: bool
+    #: Whether it computes on int8 codes as uint8, which moves a zero point that is added in float32.
+    as_uint8: bool = False
 
     @property
     def attributes(self) -> dict[str, Any]:
         activation = {"activation": self.result.activation} if self.op.type in _HAVE_ACTIVATIONS else {}
-        return activation | ({"in_float": True} if self.in_float else {})
+        flags = {"in_float": self.in_float, "as_uint8": self.as_uint8}
+        return activation | {name: True for name, is_set in flags.items() if is_set}
 
 
 def group(builder: Builder, op: Op, operand_count: int = 1) -> Group:
@@ -56,7 +59,14 @@ def group(builder: Builder, op: Op, operand_count: int = 1) -> Group:
         raise Unsupported(f"of {odd[0]}")
     result, result_type = _result(builder, op)
     types = [_operand_type(builder, name) for name in op.inputs[:operand_count]]
-    return Group(op, operands, result, not _is_fused(op, types, result_type))
+    is_fused, dtypes = (
+        _is_fused(op, types, result_type),
+        [result.dtype, *(each.tensor.dtype for each in operands)],
+    )
+    as_uint8 = (
+        is_fused and op.type in ("Add", "Mul", "AveragePool") and result_type == "uint8" and np.int8 in dtypes
+    )
+    return Group(op, operands, result, not is_fused, as_uint8)
 
 
 def quantizer_encoding(builder: Builder, op: Op) -> Affine:
@@ -133,7 +143,7 @@ def _result(builder: Builder, op: Op) -> tuple[Result, str | None]:
 def _is_needless(limits: tuple[float, float], quantizer: Op, encoding: Affine) -> bool:
     """Whether ONNX Runtime drops a Relu or Clip, because the quantizer's range lies within its limits."""
     steps = np.subtract(code_range(encoding.dtype), encoding.zero_point).astype(FLOAT)
-    (lowest, highest), (low, high) = np.float32(encoding.scale) * steps, np.array(limits, FLOAT)
+    (lowest, highest), (low, high) = np.array(encoding.scale, FLOAT) * steps, np.array(limits, FLOAT)
     return bool(quantizer.input(2) and low - lowest <= _EPSILON and highest - high <= _EPSILON)
 
 
@@ -143,9 +153,21 @@ def _as_a_pair(dtype: str, op: Op) -> str:
 
 
 def _readers(builder: Builder, name: str) -> int:
-    """ONNX Runtime gives each reader a DequantizeLinear of its own, and HardSwish reads its input twice."""
-    users = builder.wiring.consumers[name]
-    return sum(2 if op.label == "HardSwish" else 1 for op in users) + (name in builder.wiring.outputs)
+    """How many DequantizeLinear nodes ONNX Runtime has for a tensor: it gives each reader its own."""
+    users = [op for op in builder.wiring.consumers[name] if not _is_folded_shape(builder, op)]
+    return len(users) + (name in builder.wiring.outputs)
+
+
+def _is_folded_shape(builder: Builder, op: Op) -> bool:
+    """ONNX Runtime drops a Shape if the batch is fixed, or if it only passes sizes on to a Reshape."""
+    users = [op]
+    for label in "Shape", "Gather", "Unsqueeze", "Concat", "Reshape":
+        if any(user.label != label for user in users):
+            return op.label == "Shape" and not builder.has_open_batch
+        users = list(
+            {each for user in users for name in user.outputs for each in builder.wiring.consumers[name]}
+        )
+    return True
 
 
 def _codes_type(builder: Builder, name: str) -> str | None:

@@ -134,7 +134,7 @@ def _bias(builder: Builder, layer: Group, filters: int) -> tuple[Tensor | None, 
     tensor, encodings = bias.tensor, (x.tensor.encoding, weights.tensor.encoding)
     if encodings[0] is None or encodings[1] is None or encodings[0].axis is not None:
         return tensor, layer
-    scales = np.float32(encodings[0].scale) * np.array(encodings[1].scale, FLOAT)
+    scales = np.array(encodings[0].scale, FLOAT) * np.array(encodings[1].scale, FLOAT)
     if op.integer_form:
         return builder.with_encoding(tensor, Affine(np.int32, scales, 0, 0)), layer
     if tensor.dtype == FLOAT and layer.result.encoding is not None:  # ONNX Runtime quantizes it so too

@@ -121,6 +121,7 @@ class _Lowering:
                 f"its input {name!r} has no fixed shape, and only the batch may be left open. Fix it with "
                 "python -m onnxruntime.tools.make_dynamic_shape_fixed"
             )
+        self._builder.has_open_batch |= min(shape, default=0) < 0
         shape = tuple(1 if size < 0 else size for size in shape)
         tensor = self._builder.tensor(name, shape, dtype, self._encoding_ahead(name, dtype))
         self._builder.values[name] = Value.of(tensor)

@@ -95,8 +95,8 @@ def _new_shape(builder: Builder, op: Op, old: tuple[int, ...]) -> list[int]:
     shape = _required(builder, op, 1, "shape")
     if not op.integer("allowzero", 0):
         shape = [old[axis] if size == 0 and axis < len(old) else size for axis, size in enumerate(shape)]
-    if shape.count(-1) == 1 and prod(shape):
-        shape[shape.index(-1)] = prod(old) // -prod(shape)
+    if shape.count(-1) == 1 and (known := abs(prod(shape))):
+        shape[shape.index(-1)] = prod(old) // known
     return shape
 
 
@@ -269,7 +269,7 @@ def concatenation(builder: Builder, op: Op) -> None:
 def _parts_and_result(builder: Builder, op: Op) -> tuple[list[Value], Result]:
     """What a Concat joins, each part in the encoding of the result."""
     if op.integer_form:
-        _, parts, result, _ = group(builder, op)
+        _, parts, result, *_ = group(builder, op)
     else:
         parts = [builder.per_tensor(builder.value(name)) for name in op.inputs or [""]]
         kinds = {(part.dequantized, part.tensor.encoding) for part in parts}

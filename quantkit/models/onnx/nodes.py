@@ -152,7 +152,8 @@ class Wiring:
 
     def simplify(self) -> None:
         """Put the nodes in an order in which they can run, and leave out those that only rename."""
-        kept, aliases = [], {}
+        kept: list[Op] = []
+        aliases: dict[str, str] = {}
         for op in self._in_order():
             op.inputs = [aliases.get(name, name) for name in op.inputs]
             if op.label == "Identity" and op.inputs and op.outputs and op.outputs[0] not in self.outputs:

@@ -109,7 +109,8 @@ class _Graph:
 
     def output(self, name: str) -> TensorInfo:
         """A float output that was dequantized, and at most moved since, is described by its codes."""
-        op, moves = self._wiring.producers.get(name), []
+        op = self._wiring.producers.get(name)
+        moves: list[Op] = []
         if self.tensors[name].dtype.startswith(("int", "uint")):
             return self.tensors[name]
         while op and op.label in _MOVES and len(moves) <= _MAX_ALIASES:

@@ -23,7 +23,13 @@ CELLS = {
         ("ADD", "DIV", "MAXIMUM", "MINIMUM", "MUL", "PRELU", "SUB"), verified("onnx.pairs.prepare")
     ),
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"), _PRODUCT),
-    "AVERAGE_POOL_2D": verified("onnx.pools.average"),
+    "AVERAGE_POOL_2D": verified(
+        "onnx.pools.average",
+        otherwise=approximate(
+            "onnx.pools.average_of_codes",
+            "a global pool between int8 and uint8 may round a tie the other way",
+        ),
+    ),
     "CONCATENATION": verified("onnx.activations.join"),
     "DEQUANTIZE": verified("conversion.dequantize"),
     "MAX_POOL_2D": verified("onnx.pools.maximum"),

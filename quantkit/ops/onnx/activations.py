@@ -98,9 +98,10 @@ def join(node: Node, runtime: Runtime) -> Plan:
     )
     if node.output.encoding is None or all(part.encoding == node.output.encoding for part in parts):
         return plan
-    result = Coding.of(node.output)
+    result = Coding.of(node, node.output)
     steps = [
-        FunctionPlan(operator="QUANTIZE", constants={}, source=Coding.of(x), result=result) for x in parts
+        FunctionPlan(operator="QUANTIZE", constants={}, source=Coding.of(node, x), result=result)
+        for x in parts
     ]
     return concatenation.ConcatenationPlan(
         axis=plan.axis, rescalers=tuple(step.tabulated() for step in steps)

@@ -27,15 +27,21 @@ class Coding:
     scale: float = 1.0
     zero_point: int = 0
     activation: str = "none"
+    #: What ONNX Runtime has added to the codes and their zero point: 128 where it takes int8 as uint8.
+    offset: int = 0
 
     @classmethod
-    def of(cls, tensor: Tensor, activation: str = "none") -> Coding:
+    def of(cls, node: Node, tensor: Tensor) -> Coding:
+        """For one of a node's inputs, or for its output."""
         scale, zero_point = (1.0, 0) if tensor.dtype == FLOAT else per_tensor(tensor)
-        return cls(tensor.dtype, scale, zero_point, activation)
+        activation = node.attributes.get("activation", "none") if tensor in node.outputs else "none"
+        offset = 128 if node.attributes.get("as_uint8") and tensor.dtype == np.int8 else 0
+        return cls(tensor.dtype, scale, zero_point, activation, offset)
 
-    @classmethod
-    def of_output(cls, node: Node) -> Coding:
-        return cls.of(node.output, node.attributes.get("activation", "none"))
+    @property
+    def zero(self) -> np.float32:
+        """The zero point as ONNX Runtime has it."""
+        return np.float32(self.zero_point + self.offset)
 
     def __post_init__(self) -> None:
         require_type(Spec((), self.dtype), *BYTES, "int16", "uint16", "float32", what="a tensor's type")
@@ -61,13 +67,13 @@ class Coding:
         return (
             np.asarray(np.clip(real, *self.limits))
             if self.dtype == FLOAT
-            else self.nearest(self._codes(real))
+            else self.nearest(self._codes(real) + self.offset)
         )
 
     def nearest(self, codes: np.ndarray) -> np.ndarray:
-        """Codes that may have a fraction, rounded to even and limited. NaN gives the lowest."""
+        """Codes that may have a fraction and include `offset`, rounded to even and limited."""
         low, high = self.limits
-        return np.asarray(np.fmin(np.fmax(np.rint(codes), low), high), self.dtype)
+        return np.asarray(np.fmin(np.fmax(np.rint(codes) - self.offset, low), high), self.dtype)
 
     def _codes(self, real: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -76,7 +82,7 @@ class Coding:
 
 def numbers(*codings: Coding) -> np.ndarray:
     """Codings as `kernels.onnx.codings.Coding` reads them."""
-    rows = [(each.scale, each.zero_point, *(each.limits - each.zero_point)) for each in codings]
+    rows = [(each.scale, each.zero_point, *(each.limits - each.zero_point), each.offset) for each in codings]
     return np.array(rows, FLOAT).ravel()
 
 
@@ -92,8 +98,7 @@ def real_constant(tensor: Tensor) -> np.ndarray:
 
 def is_fused(node: Node, *tensors: Tensor) -> bool:
     """Whether ONNX Runtime has an integer kernel for a node with these tensors, and uses it."""
-    is_one_type = len({tensor.dtype for tensor in tensors}) == 1 and tensors[0].dtype.name in BYTES
-    return is_one_type and not node.attributes.get("in_float")
+    return all(tensor.dtype.name in BYTES for tensor in tensors) and not node.attributes.get("in_float")
 
 
 def fma(a: Any, b: Any, c: Any) -> np.ndarray:
@@ -156,4 +161,4 @@ class RealPlan(Plan):
 
 def codings(node: Node, position: int = 0) -> dict[str, Any]:
     """The fields of `RealPlan`."""
-    return {"source": Coding.of(node.input(position)), "result": Coding.of_output(node)}
+    return {"source": Coding.of(node, node.input(position)), "result": Coding.of(node, node.output)}

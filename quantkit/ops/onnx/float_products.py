@@ -145,8 +145,8 @@ class FloatTransposedConvolutionPlan(RealPlan):
     @cached_property
     def _shares(self) -> FloatConvolutionPlan:
         taps = np.moveaxis(self.weights, 0, 2).reshape(-1, 1, 1, self.weights.shape[3])
-        ends = {"source": self.source, "result": Coding(FLOAT), "bias": np.zeros(len(taps), FLOAT)}
-        return FloatConvolutionPlan(weights=taps, window=Window(), order="blocks", block=128, **ends)
+        bias, floats = np.zeros(len(taps), FLOAT), Coding(FLOAT)
+        return FloatConvolutionPlan(weights=taps, window=Window(), order="blocks", block=128, bias=bias, source=self.source, result=floats)
 
     def _reach(self, shape: Shape) -> list[int]:
         """A height and a width that hold every share, and the output."""

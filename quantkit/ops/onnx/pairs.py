@@ -36,7 +36,7 @@ class _PairPlan(Plan):
     result: Coding
 
     def _kernel(self) -> tuple[tuple[Any, ...], Sequence[float]]:
-        """The kernel's name and variant but for the output's type, and the constants after the codings."""
+        """The kernel's name and variant but for the types, and the constants after the codings."""
         raise NotImplementedError
 
     def results(self, *inputs: Shaped) -> tuple[Spec, ...]:
@@ -48,7 +48,12 @@ class _PairPlan(Plan):
     def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
         (kernel, more), dtype = self._kernel(), self.result.dtype
         constants = np.append(numbers(self.a, self.b, self.result), more).astype(FLOAT).view(np.int32)
-        loop = Loop((*kernel, dtype.name), dtype, [x.shape for x in inputs], constants=constants)
+        loop = Loop(
+            (*kernel, self.a.dtype.name, self.b.dtype.name, dtype.name),
+            dtype,
+            [x.shape for x in inputs],
+            constants=constants,
+        )
         return loop.steps(outputs[0], *inputs)
 
 
@@ -63,7 +68,7 @@ class RealPairPlan(_PairPlan):
             return self.result.held(_ON_REALS[self.operator](self.a.real(inputs[0]), self.b.real(inputs[1])))
 
     def _kernel(self) -> tuple[tuple[Any, ...], Sequence[float]]:
-        return ("onnx.pairs.in_float", self.operator, self.a.dtype.name, self.b.dtype.name), ()
+        return ("onnx.pairs.in_float", self.operator), ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,7 +82,8 @@ class QLinearAddPlan(_PairPlan):
     swapped: bool
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
-        first, second = [(inputs[1], self.b_factor), (inputs[0], self.a_factor)][:: -1 if self.swapped else 1]
+        a, b = inputs[0].astype(FLOAT) + self.a.offset, inputs[1].astype(FLOAT) + self.b.offset
+        first, second = [(b, self.b_factor), (a, self.a_factor)][:: -1 if self.swapped else 1]
         return self.result.nearest(fma(*second, fma(*first, self.offset)))
 
     def _kernel(self) -> tuple[tuple[Any, ...], Sequence[float]]:
@@ -93,7 +99,7 @@ class QLinearMulPlan(_PairPlan):
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
         a, b = (x.astype(FLOAT) for x in inputs)
         product = (a - self.a.zero_point) * (b - self.b.zero_point)
-        return self.result.nearest(product * np.float32(self.factor) + np.float32(self.result.zero_point))
+        return self.result.nearest(product * np.float32(self.factor) + self.result.zero)
 
     def _kernel(self) -> tuple[tuple[Any, ...], Sequence[float]]:
         return ("onnx.pairs.mul",), (self.factor,)
@@ -114,7 +120,7 @@ def prepare(node: Node, runtime: Runtime) -> Plan:
         return extremes.prepare(node, runtime)
     if out.encoding is None and out.dtype != FLOAT:
         return unquantized.arithmetic(node, runtime)
-    a, b, result = Coding.of(x), Coding.of(y), Coding.of_output(node)
+    a, b, result = (Coding.of(node, tensor) for tensor in (x, y, out))
     if node.operator not in ("ADD", "MUL") or not is_fused(node, x, y, out):
         return RealPairPlan(a=a, b=b, result=result, operator=node.operator)
     a_scale, b_scale, scale = np.array([a.scale, b.scale, result.scale], FLOAT)
@@ -122,8 +128,8 @@ def prepare(node: Node, runtime: Runtime) -> Plan:
         if node.operator == "MUL":
             return QLinearMulPlan(a=a, b=b, result=result, factor=float(a_scale * b_scale / scale))
         swapped = _is_repeated_along_rows(x.shape, broadcast_shape(x.shape, y.shape))
-        terms = [(a_scale / scale, np.float32(a.zero_point)), (b_scale / scale, np.float32(b.zero_point))]
+        terms = [(a_scale / scale, a.zero), (b_scale / scale, b.zero)]
         fused, (factor, zero_point) = terms[:: -1 if swapped else 1]
-        offset = np.float32(result.zero_point) - fma(*fused, factor * zero_point)
+        offset = result.zero - fma(*fused, factor * zero_point)
     factors = {"a_factor": float(terms[0][0]), "b_factor": float(terms[1][0])}
     return QLinearAddPlan(a=a, b=b, result=result, offset=float(offset), swapped=swapped, **factors)

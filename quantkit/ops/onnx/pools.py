@@ -18,6 +18,7 @@ from quantkit.ops.onnx.coding import FLOAT, RealPlan, codings, in_turn, is_fused
 from quantkit.ops.onnx.taps import Window, under, window_steps
 from quantkit.ops.plan import Plan
 from quantkit.ops.reduction import FloatSumPlan
+from quantkit.ops.table import Declined
 from quantkit.runtimes import Runtime
 
 Shape = tuple[int, ...]
@@ -67,7 +68,7 @@ class RealAveragePoolPlan(_PoolPlan):
         if not self.is_fused:
             return super().reference(*inputs)
         steps = self._real(self.source.real(inputs[0])) / np.float32(self.result.scale)
-        return self.result.nearest(steps + np.float32(self.result.zero_point))
+        return self.result.nearest(steps + self.result.zero)
 
     def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
         (runs, counts), kind = self._runs(inputs[0].shape), "code average" if self.is_fused else "average"
@@ -85,7 +86,8 @@ class RealGlobalAveragePlan(RealPlan):
         pixels = x.reshape(len(x), -1, x.shape[3]).swapaxes(0, 1)
         whole = len(pixels) // 4 * 4
         a, b, c, d = in_turn(pixels[:whole].reshape(-1, 4, *pixels.shape[1:]), 0) if whole else [0] * 4
-        return (sum(pixels[whole:], (a + c) + (b + d)) / np.float32(len(pixels)))[:, None, None]
+        total = np.asarray(sum(pixels[whole:], (a + c) + (b + d)))
+        return total[:, None, None] / np.float32(len(pixels))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -124,6 +126,8 @@ def _mean_of_codes(node: Node, axes: tuple[int, ...], keep_dims: bool) -> Plan:
     """QLinearGlobalAveragePool."""
     (source, result), count = codings(node).values(), prod(node.input(0).shape[axis] for axis in axes)
     fields: dict[str, Any] = {"input_zero_point": source.zero_point, "out_zero_point": result.zero_point}
+    if source.dtype != result.dtype:
+        raise Declined("its input and its output have different types")
     with np.errstate(all="ignore"):
         factor = np.float32(source.scale) / (np.float32(result.scale) * np.float32(count))
     return FloatSumPlan(
@@ -137,11 +141,16 @@ def average(node: Node, runtime: Runtime) -> Plan:
     if is_fused(node, x, node.output):
         if is_global and attribute("activation", "none") == "none":
             return _mean_of_codes(node, (1, 2), keep_dims=True)
-        return RealAveragePoolPlan(window=window, is_fused=True, **codings(node))
+        return average_of_codes(node, runtime)
     by_columns = bool(attribute("sums_columns_first"))
     if node.label == "GlobalAveragePool" or (is_global and by_columns and window.stride == (1, 1)):
         return RealGlobalAveragePlan(**codings(node))
     return RealAveragePoolPlan(window=window, by_columns=by_columns, **codings(node))
+
+
+def average_of_codes(node: Node, runtime: Runtime) -> Plan:
+    """QLinearAveragePool."""
+    return RealAveragePoolPlan(window=_window(node), is_fused=True, **codings(node))
 
 
 def mean(node: Node, runtime: Runtime) -> Plan:

@@ -50,7 +50,7 @@ class DenseToFloatPlan(Plan):
 
 def _stage(node: Node) -> FloatStage:
     operands = Operands(node)
-    fields = operands.stage_fields(Coding.of_output(node).code_limits)
+    fields = operands.stage_fields(Coding.of(node, node.output).code_limits)
     return FloatStage(multiplier=operands.multipliers_in_float32(), **fields)
 
 

@@ -57,7 +57,7 @@ class QLinearSoftmaxPlan(_RowPlan):
 
     def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
         constants = self.result.zero_point, int(self.result.limits[1]), self._table(inputs[0].shape[-1])
-        return self._call(("onnx.softmax.of_codes", self.source.dtype.name), constants, *inputs, *outputs)
+        return self._call(("onnx.softmax.of_codes", *self._types), constants, *inputs, *outputs)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
