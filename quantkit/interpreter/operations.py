@@ -38,6 +38,10 @@ class Operation(NamedTuple):
 
 def prepare_graph(graph: Graph, runtime: Runtime, runtime_name: str) -> tuple[Graph, tuple[Operation, ...]]:
     """The graph with what is known beforehand made constant, and an operation for each node."""
+    if graph.format == "onnx" and runtime.operators != "onnx":
+        from quantkit.models.onnx.fixed_encodings import with_fixed_encodings
+
+        graph = with_fixed_encodings(graph)
     _refuse_unsupported(graph, runtime, runtime_name)
     _check_order(graph)
     prepared = list(prepare_each(graph, runtime))

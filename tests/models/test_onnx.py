@@ -161,11 +161,18 @@ def test_integer_ends_behind_moves(build):
         ("Concat", "pooled inner", "y", {"axis": 0}),
     ]
     model = build(nodes, CODES, {"y": ("uint8", [12])}, shape=[6], s=S, z=Z, t=S / 2)
-    assert [each.encoding for each in model.inputs + model.outputs] == [qk.Affine("uint8", s, Z) for s in (S, S / 2)]
+    assert [each.encoding for each in model.inputs + model.outputs] == [
+        qk.Affine("uint8", s, Z) for s in (S, S / 2)
+    ]
 
 
 def test_qgemm(build):
-    constants = {"w": np.zeros((2, 3), np.int8), "ws": np.float32([1, 2]), "wz": np.int8([0, 0]), "b": np.int32([1, 2])}
+    constants = {
+        "w": np.zeros((2, 3), np.int8),
+        "ws": np.float32([1, 2]),
+        "wz": np.int8([0, 0]),
+        "b": np.int32([1, 2]),
+    }
     nodes = [("QGemm", "q s z w ws wz b t z", "y", {"transB": 1})]
     model = build(nodes, CODES, {"y": ("uint8", [2, 2])}, s=S, z=Z, t=2 * S, **constants)
     assert [model.find(name).encoding for name in "qwby"] == [
@@ -184,7 +191,11 @@ def test_qgemm(build):
         ([("MatMulInteger", "q w", "y")], "w", "in a later step"),
         ([("QLinearGelu", "q s z s z", "y")], "q", "does not know QLinearGelu"),
         ([("QuantizeLinear", "x s z", "a"), ("BitwiseNot", "a", "y")], "y", "from BitwiseNot on codes"),
-        ([("QuantizeLinear", "x s z", "a"), ("QuantizeLinear", "x s", "b"), ("Concat", "a b", "y")], "y", "Concat"),
+        (
+            [("QuantizeLinear", "x s z", "a"), ("QuantizeLinear", "x s", "b"), ("Concat", "a b", "y")],
+            "y",
+            "Concat",
+        ),
     ],
 )
 def test_what_cannot_be_known_is_not_called_unquantized(build, nodes, name, reason):

@@ -86,11 +86,23 @@ def _shorten_weights(graph):
     [
         (_shorten_weights, "'constant2' cannot be read"),
         (lambda graph: graph.node[0].input.__setitem__(0, graph.output[0].name), "form a cycle"),
-        (lambda graph: graph.node[4].input.__setitem__(1, "lost"), r"4 \(Conv\).* nothing gives its input 'lost'"),
+        (
+            lambda graph: graph.node[4].input.__setitem__(1, "lost"),
+            r"4 \(Conv\).* nothing gives its input 'lost'",
+        ),
         (lambda graph: graph.node[1].output.__setitem__(0, graph.node[0].output[0]), "write the same tensor"),
-        (lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[1], "dim_value", 2**40), "would have shape"),
-        (lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[3], "dim_value", 4), "do not fit 4 channels"),
-        (lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[1], "dim_param", "h"), "no fixed shape"),
+        (
+            lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[1], "dim_value", 2**40),
+            "would have shape",
+        ),
+        (
+            lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[3], "dim_value", 4),
+            "do not fit 4 channels",
+        ),
+        (
+            lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[1], "dim_param", "h"),
+            "no fixed shape",
+        ),
         (lambda graph: setattr(graph.initializer[0], "raw_data", bytes(4)), "scale must be positive"),
     ],
 )
@@ -101,7 +113,9 @@ def test_damage(damage, message):
         qk.Interpreter(model.SerializeToString())
 
 
-@pytest.mark.parametrize("attributes", [{"strides": [0, 1]}, {"strides": [1]}, {"pads": [2**31] * 4}, {"group": "a"}])
+@pytest.mark.parametrize(
+    "attributes", [{"strides": [0, 1]}, {"strides": [1]}, {"pads": [2**31] * 4}, {"group": "a"}]
+)
 def test_attributes_that_make_no_sense(attributes):
     with pytest.raises(FileFormatError, match=r"operator 4 \(Conv\)"):
         read_graph(small_model(**attributes))

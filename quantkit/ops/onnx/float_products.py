@@ -146,7 +146,15 @@ class FloatTransposedConvolutionPlan(RealPlan):
     def _shares(self) -> FloatConvolutionPlan:
         taps = np.moveaxis(self.weights, 0, 2).reshape(-1, 1, 1, self.weights.shape[3])
         bias, floats = np.zeros(len(taps), FLOAT), Coding(FLOAT)
-        return FloatConvolutionPlan(weights=taps, window=Window(), order="blocks", block=128, bias=bias, source=self.source, result=floats)
+        return FloatConvolutionPlan(
+            weights=taps,
+            window=Window(),
+            order="blocks",
+            block=128,
+            bias=bias,
+            source=self.source,
+            result=floats,
+        )
 
     def _reach(self, shape: Shape) -> list[int]:
         """A height and a width that hold every share, and the output."""
