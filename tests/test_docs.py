@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tests import operator_table
 from tests.openvx_networks import needs_driver
+from tests.random_layers import small_network
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,6 +39,9 @@ def run(*command):
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page):
+    if any('"model.tflite"' in code for _, code in blocks(page)):
+        pytest.importorskip("ai_edge_litert")
+        Path("model.tflite").write_bytes(small_network())
     script = ["import subprocess"]
     for language, code in blocks(page):
         shell = f"subprocess.run(['bash', '-eo', 'pipefail', '-c', {code!r}], check=True)"
@@ -57,3 +62,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_table_of_evidence_is_the_operator_tables():
+    assert operator_table.TABLE.search(operator_table.PAGE.read_text())[0] == operator_table.table()
