@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -95,35 +96,35 @@ def _in_groups(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def window_fields(node: Node) -> dict[str, Any]:
-    """The fields that `ConvolutionPlan` adds. SAME padding puts its odd row and column at the end."""
-    operands, attribute = Operands(node), node.attributes.get
+    """The strides, dilations and padding of a node."""
+    x, weights, attribute = node.input(0), node.input(1), node.attributes.get
+    if len(x.shape) != 4 or len(weights.shape) != 4:
+        raise InvalidValueError("its input and weights must have rank 4")
     stride = attribute("stride_h", 1), attribute("stride_w", 1)
     dilation = attribute("dilation_h_factor", 1), attribute("dilation_w_factor", 1)
-    if len(operands.x.shape) != 4 or len(operands.weights.shape) != 4 or min(stride) < 1:
-        raise InvalidValueError("its input and weights must have rank 4, and its strides be positive")
-    padding = attribute("padding", "same")
-    if isinstance(padding, str):
-        check_choice("padding", padding, ("same", "valid"))
-        sides: list[int] = []
-        for size, taps, gap, step in zip(
-            operands.x.shape[1:3], operands.weights.shape[1:3], dilation, stride, strict=True
-        ):
-            total = (
-                max(0, (size - 1) // step * step + (taps - 1) * gap + 1 - size) if padding == "same" else 0
-            )
-            sides += total // 2, total - total // 2
-        padding = sides
-    return {
-        "stride": stride,
-        "dilation": dilation,
-        "padding": tuple(padding),
-        "padding_value": operands.input_zero_point,
-    }
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(weights.shape[1:3], dilation, strict=True)]
+    padding = padding_sides(attribute("padding", "same"), x.shape[1:3], spans, stride)
+    return {"stride": stride, "dilation": dilation, "padding": padding}
+
+
+def padding_sides(padding: Any, sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int]) -> Any:
+    """Top, bottom, left and right, from those or "same" or "valid". An odd row or column goes at the end."""
+    if min(strides) < 1:
+        raise InvalidValueError("its strides must be positive")
+    if not isinstance(padding, str):
+        return tuple(padding)
+    check_choice("padding", padding, ("same", "valid"))
+    axes = zip(sizes, spans, strides, strict=True)
+    totals = [
+        max(0, (size - 1) // step * step + span - size) * (padding == "same") for size, span, step in axes
+    ]
+    return tuple(side for total in totals for side in (total // 2, total - total // 2))
 
 
 def plan(node: Node, stage: OutputStage) -> ConvolutionPlan:
     """The node's plan, with any runtime's output stage."""
-    return ConvolutionPlan(**Operands(node).plan_fields(stage), **window_fields(node))
+    fields = Operands(node).plan_fields(stage) | window_fields(node)
+    return ConvolutionPlan(**fields, padding_value=fields["input_zero_point"])
 
 
 def tflite(node: Node, runtime: Runtime) -> ConvolutionPlan:

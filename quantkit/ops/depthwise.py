@@ -32,7 +32,8 @@ class DepthwisePlan(ConvolutionPlan):
 
 def plan(node: Node, stage: OutputStage) -> DepthwisePlan:
     """The node's plan, with any runtime's output stage."""
-    return DepthwisePlan(**Operands(node).plan_fields(stage), **window_fields(node))
+    fields = Operands(node).plan_fields(stage) | window_fields(node)
+    return DepthwisePlan(**fields, padding_value=fields["input_zero_point"])
 
 
 def tflite(node: Node, runtime: Runtime) -> DepthwisePlan:

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from quantkit.errors import InvalidValueError, check_choice
+from quantkit.errors import InvalidValueError
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
 from quantkit.kernels.matrix.packing import Layer
-from quantkit.ops.matrix import MatrixPlan, Operands, Shape, exact_product, tflite_stage, xnnpack_stage
+from quantkit.ops.convolution import padding_sides
+from quantkit.ops.matrix import MatrixPlan, Operands, Shape, tflite_stage, xnnpack_stage
 from quantkit.ops.output_stage import OutputStage
 from quantkit.ops.table import Declined
 from quantkit.runtimes import Runtime
@@ -49,18 +51,8 @@ class TransposedConvolutionPlan(MatrixPlan):
         return shape[0], *self.out_size, len(self.weights)
 
     def sums(self, x: np.ndarray) -> np.ndarray:
-        (down, across), (top, left), (height, width) = self.stride, self.padding, self.out_size
-        weights, x = self.centred_weights(), x.astype(np.int32) - self.input_zero_point
-        reach = (
-            top + height + x.shape[1] * down + weights.shape[1],
-            left + width + x.shape[2] * across + weights.shape[2],
-        )
-        sums = np.zeros((len(x), *reach, len(weights)), np.int64)
-        for row, column in product(*map(range, weights.shape[1:3])):
-            sums[:, row::down, column::across][:, : x.shape[1], : x.shape[2]] += exact_product(
-                x, weights[:, row, column].T
-            )
-        return sums[:, top : top + height, left : left + width] + self.bias
+        x, geometry = x.astype(np.float64) - self.input_zero_point, (self.stride, self.padding, self.out_size)
+        return scattered_products(x, self.centred_weights(), *geometry).astype(np.int64) + self.bias
 
     def _cells(self) -> tuple[int, int]:
         """The output before it is cut, in cells of one stride by one stride."""
@@ -99,26 +91,32 @@ class TransposedConvolutionPlan(MatrixPlan):
         return [*super()._steps(inputs, [cells]), spread]
 
 
+def scattered_products(
+    x: np.ndarray, weights: np.ndarray, stride: Sequence[int], padding: Sequence[int], out_size: Sequence[int]
+) -> np.ndarray:
+    """The operator on floats, without its bias."""
+    (down, across), (top, left), (height, width), (_, rows, columns, _) = stride, padding, out_size, x.shape
+    reach = top + height + rows * down + weights.shape[1], left + width + columns * across + weights.shape[2]
+    sums = np.zeros((len(x), *reach, len(weights)), x.dtype)
+    for row, column in product(*map(range, weights.shape[1:3])):
+        sums[:, row::down, column::across][:, :rows, :columns] += x @ weights[:, row, column].T
+    return sums[:, top : top + height, left : left + width]
+
+
+def window_fields(node: Node) -> dict[str, Any]:
+    """The strides, padding and output size of a node."""
+    out, weights, attribute = node.output, node.input(1), node.attributes.get
+    if len(out.shape) != 4 or len(weights.shape) != 4:
+        raise InvalidValueError("its output and weights must have rank 4")
+    stride = attribute("stride_h", 1), attribute("stride_w", 1)
+    # It is the padding of the convolution that goes from this output to this input.
+    top, _, left, _ = padding_sides(attribute("padding", "same"), out.shape[1:3], weights.shape[1:3], stride)
+    return {"stride": stride, "padding": (top, left), "out_size": out.shape[1:3]}
+
+
 def plan(node: Node, stage: OutputStage) -> TransposedConvolutionPlan:
     """The node's plan, with any runtime's output stage."""
-    operands, attribute = Operands(node), node.attributes.get
-    stride, padding = (attribute("stride_h", 1), attribute("stride_w", 1)), attribute("padding", "same")
-    if len(node.output.shape) != 4 or len(operands.weights.shape) != 4 or min(stride) < 1:
-        raise InvalidValueError("its output and weights must have rank 4, and its strides be positive")
-    out_size = node.output.shape[1], node.output.shape[2]
-    if isinstance(padding, str):
-        check_choice("padding", padding, ("same", "valid"))
-        # It is the padding of the convolution that goes from this output to this input.
-        sizes = zip(out_size, operands.weights.shape[1:3], stride, strict=True)
-        top, left = (
-            max(0, (size - 1) // step * step + taps - size) // 2 * (padding == "same")
-            for size, taps, step in sizes
-        )
-    else:
-        top, _, left, _ = padding
-    return TransposedConvolutionPlan(
-        **operands.plan_fields(stage), stride=stride, padding=(top, left), out_size=out_size
-    )
+    return TransposedConvolutionPlan(**Operands(node).plan_fields(stage), **window_fields(node))
 
 
 def tflite(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:
