@@ -31,6 +31,7 @@ _NAMES_BY_MODULE = {
     "ops.multipliers": ("multiply_by_quantized_multiplier", "quantize_multiplier"),
     "ops.yolo_layer": ("yolo",),
     "runtimes": ("RUNTIMES",),
+    "tuning": ("Tuning", "tune"),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _SUBMODULES = {"firmware": "firmware", "layout": "layout", "plots": "calibration.plots", "scalar": "scalar"}

@@ -42,5 +42,7 @@ from .ops.multipliers import multiply_by_quantized_multiplier as multiply_by_qua
 from .ops.multipliers import quantize_multiplier as quantize_multiplier
 from .ops.yolo_layer import yolo as yolo
 from .runtimes import RUNTIMES as RUNTIMES
+from .tuning import Tuning as Tuning
+from .tuning import tune as tune
 
 __version__: str

@@ -21,8 +21,12 @@ def evidence(cell):
 
 
 def table():
-    columns = {name.partition(":")[0]: column(find_runtime(name)) for name in reversed(runtimes_with("CONV_2D"))}
-    columns = dict(sorted(columns.items(), key=lambda item: ["tflite", "xnnpack", "onnx", item[0]].index(item[0])))
+    columns = {
+        name.partition(":")[0]: column(find_runtime(name)) for name in reversed(runtimes_with("CONV_2D"))
+    }
+    columns = dict(
+        sorted(columns.items(), key=lambda item: ["tflite", "xnnpack", "onnx", item[0]].index(item[0]))
+    )
     rows = defaultdict(list)
     for operator in sorted({operator for cells in columns.values() for operator in cells}):
         rows[tuple(evidence(cells.get(operator)) for cells in columns.values())].append(operator)

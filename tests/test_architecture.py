@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"cli", "__main__"},
     {"__init__"},
+    {"tuning"},
     {"comparison", "calibration", "firmware"},
     {"npu", "interpreter"},
     {"models", "files"},

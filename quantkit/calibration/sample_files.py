@@ -105,7 +105,7 @@ class FileCalibrator(NamedTuple):
             raise InvalidValueError(
                 Hint("percentile"), " is for ", Hint("method", "percentile"), ", or ", Hint("compare", True)
             )
-        return [file for path in inputs for file in _files_in(as_text(path), self.reading.format)]
+        return [file for path in inputs for file in files_in(as_text(path), self.reading.format)]
 
     def calibrate(
         self, files: list[str], watch: Watcher = unwatched, file_done: Callable[[], object] = lambda: None
@@ -189,7 +189,7 @@ def calibrate_files(
     )
 
 
-def _files_in(path: str, format: str | None) -> list[str]:
+def files_in(path: str, format: str | None) -> list[str]:
     """The path itself, or the tensor files directly inside a folder."""
     if path == "-":
         return [path]

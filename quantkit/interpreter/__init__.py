@@ -76,7 +76,7 @@ class Interpreter:
             raise InvalidValueError(f"{self._name}: ", error) from None
         self.inputs = tuple(map(_described, self.graph.inputs))
         self.outputs = tuple(map(_described, self.graph.outputs))
-        self.unverified = _unverified(self.operations)
+        self.unverified = unverified(self.operations)
         self._must_warn = bool(self.unverified)
         self._runner = Runner(self.graph, self.operations)
 
@@ -185,7 +185,7 @@ def _as_declared(tensor: Tensor, array: np.ndarray) -> np.ndarray:
     )
 
 
-def _unverified(operations: Sequence[Operation]) -> tuple[str, ...]:
+def unverified(operations: Sequence[Operation]) -> tuple[str, ...]:
     doubtful = [each for each in operations if each.cell.evidence is not Evidence.VERIFIED]
     lines = (f"{node.label or node.operator} is {cell.evidence}: {cell.note}" for node, _, cell in doubtful)
     return tuple(dict.fromkeys(lines))
