@@ -44,13 +44,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-class _NumpyPlan(Plan):
+class NumpyPlan(Plan):
+    """A plan that is too rare in a running model to need a kernel."""
+
     def _steps(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[Step]:
         return [lambda: np.copyto(outputs[0], self.reference(*inputs))]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ShapePlan(_NumpyPlan):
+class ShapePlan(NumpyPlan):
     """Shapes are fixed, so this has no operand at all."""
 
     operands = slice(0, 0)
@@ -66,7 +68,7 @@ class ShapePlan(_NumpyPlan):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ArithmeticPlan(_NumpyPlan):
+class ArithmeticPlan(NumpyPlan):
     """An operator of two inputs, which broadcast."""
 
     operands = slice(0, 2)
@@ -98,7 +100,7 @@ class ArithmeticPlan(_NumpyPlan):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CastPlan(_NumpyPlan):
+class CastPlan(NumpyPlan):
     """C's conversion of each element. Scales play no part."""
 
     dtype: np.dtype[Any]
@@ -115,7 +117,7 @@ class CastPlan(_NumpyPlan):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ProductPlan(_NumpyPlan):
+class ProductPlan(NumpyPlan):
     """REDUCE_PROD of integers, which counts the elements of a shape."""
 
     axes: tuple[int, ...]

@@ -150,6 +150,15 @@ def test_strided_slices_that_micro_lacks(begin, end, masks):
     assert_all_equal(qk.Interpreter(model).run(codes, raw=True), outputs(model, codes, kernels="reference"))
 
 
+def test_a_mul_from_int16_to_int8():
+    draw, x = Draw("MUL", "int16", 0), Tensor("x", (999,), "int16", 2**-15)
+    model = layer_model("MUL", [x, x], Tensor("y", None, "int8", 2**-7, 3), activation="none")
+    arrays = draw.values(x), draw.values(x)
+    for runtime, kernels in ("tflite", "reference"), ("xnnpack", "xnnpack"):
+        ours = qk.Interpreter(model, runtime).run(*arrays, raw=True)
+        assert_all_equal(ours, outputs(model, *arrays, kernels=kernels))
+
+
 def test_shapes_are_worked_out_beforehand():
     def constant(values):
         return Tensor("constant", np.shape(values), "int32", data=values)

@@ -5,8 +5,8 @@ from quantkit.ops.table import approximate
 
 _NOTE = "its constants follow TFLite Micro's source, and no build of that source was run"
 
-CELLS = {
-    **tflite.CELLS,
+CHANGED = {
     "LEAKY_RELU": approximate("leaky_relu.in_float32", _NOTE),
     "SUB": approximate("addition.in_float32", _NOTE),
 }
+CELLS = tflite.CELLS | CHANGED
