@@ -20,7 +20,7 @@ from quantkit.ops.output_stage import OutputStage
 from quantkit.ops.table import Declined
 from quantkit.runtimes import Runtime
 
-_MOST_ELEMENTS = 1 << 30
+_MOST_ELEMENTS, _LONGEST_STRIDE = 1 << 30, 256
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,7 +40,10 @@ class TransposedConvolutionPlan(MatrixPlan):
         if min(self.stride) < 1 or min(*self.padding, *self.out_size) < 0:
             raise InvalidValueError("its strides must be positive, and its padding not negative")
         reach = prod(map(sum, zip(self.out_size, self.padding, self.stride, strict=True)))
-        if max(reach * len(self.weights), prod(self.stride) * self.weights.size) > _MOST_ELEMENTS:
+        if (
+            max(self.stride) > _LONGEST_STRIDE
+            or max(reach * len(self.weights), prod(self.stride) * self.weights.size) > _MOST_ELEMENTS
+        ):
             raise InvalidValueError(f"its strides {self.stride} or its padding {self.padding} are too large")
 
     def _result_shape(self, shape: Shape) -> Shape:
@@ -69,12 +72,16 @@ class TransposedConvolutionPlan(MatrixPlan):
         weights = np.pad(
             weights, [(0, 0), (0, -weights.shape[1] % down), (0, -weights.shape[2] % across), (0, 0)]
         )
-        places = [weights[:, y::down, x::across][:, ::-1, ::-1] for y in range(down) for x in range(across)]
+        channels, rows, columns, depth = weights.shape
+        flipped = weights.reshape(channels, rows // down, down, columns // across, across, depth)[
+            :, ::-1, :, ::-1
+        ]
+        places = flipped.transpose(2, 4, 0, 1, 3, 5).reshape(-1, rows // down, columns // across, depth)
         stage, zero_point = self.stage.for_kernel(), self.input_zero_point
-        bias, *numbers = (np.resize(each, len(places) * len(weights)) for each in (self.bias, *stage.numbers))
-        before = places[0].shape[1] - 1, places[0].shape[2] - 1
+        bias, *numbers = (np.resize(each, len(places)) for each in (self.bias, *stage.numbers))
+        before = places.shape[1] - 1, places.shape[2] - 1
         return Layer(
-            *(shape, self.input_dtype, zero_point, zero_point, np.concatenate(places), bias),
+            *(shape, self.input_dtype, zero_point, zero_point, places, bias),
             *((1, 1), (1, 1), before, self._cells(), stage._replace(numbers=numbers)),
         )
 

@@ -10,6 +10,7 @@ from quantkit.files.options import ReadOptions
 from quantkit.interpreter import Interpreter, unverified
 from quantkit.models import ModelSource, open_model
 from quantkit.models.problems import overflowing_biases
+from quantkit.tuning.groups import IS_AN_INPUT
 from quantkit.tuning.logits import logits_of
 from quantkit.tuning.report import Tuning
 from quantkit.tuning.samples import read_samples, split_samples
@@ -17,6 +18,8 @@ from quantkit.tuning.tuner import Tuner
 from quantkit.tuning.work import Progress, Work
 
 __all__ = ["Tuning", "tune"]
+
+_MOST_CLIPPED_INPUT = 0.02
 
 
 def tune(
@@ -74,6 +77,12 @@ def tune(
         warnings.warn(
             f"{message}; the first is {tuner.unpaired[0].tensors[0].name!r}", QuantkitWarning, stacklevel=2
         )
+    ranking = tuple(tuner.ranking())
+    if clipped := [
+        row.clipped for row in ranking if row.fixed == IS_AN_INPUT and row.clipped > _MOST_CLIPPED_INPUT
+    ]:
+        message = f"{max(clipped):.0%} of the values are beyond the input's range; check the samples' scaling"
+        warnings.warn(message, QuantkitWarning, stacklevel=2)
     chosen, steps = (tuner.original, []) if rank_only else tuner.search()
     name = given and str(given.path or "the float model")
-    return Tuning(tuple(tuner.ranking()), tuple(steps), name, tuner, chosen)
+    return Tuning(ranking, tuple(steps), name, tuner, chosen)

@@ -13,6 +13,7 @@ from quantkit.graph import Graph, Node, Tensor
 from quantkit.models.rewriting import Rewriter
 from quantkit.tuning.layers import WEIGHTED, bias_position, input_position
 
+IS_AN_INPUT = "it is an input"
 # These rescale, so their output's parameters are its own. Every other operator passes codes on as they are.
 _RESCALING = (
     *(*WEIGHTED, "ADD", "SUB", "MUL", "DIV", "MEAN", "SUM", "QUANTIZE", "HARD_SWISH", "HARD_SIGMOID"),
@@ -114,5 +115,5 @@ def _ends(graph: Graph) -> Iterator[tuple[Tensor, str]]:
     for node in reversed(graph.nodes):
         if node.operator in _AT_THE_EDGE and node.output in outputs and node.output.encoding is None:
             outputs.add(node.input(0))
-    yield from ((tensor, "it is an input") for tensor in inputs)
+    yield from ((tensor, IS_AN_INPUT) for tensor in inputs)
     yield from ((tensor, "it is an output") for tensor in outputs)

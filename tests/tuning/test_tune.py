@@ -189,6 +189,11 @@ def test_unfit_samples_are_refused(wide, samples, says):
         qk.tune(wide, samples)
 
 
+def test_samples_on_another_scale_are_warned_of(wide):
+    with pytest.warns(qk.QuantkitWarning, match="beyond the input's range"):
+        qk.tune(wide, SEEN * 255, rank_only=True)
+
+
 def test_another_models_float_form_is_refused(wide):
     other = bytearray(network())
     weights = qk.models.read_graph(bytes(other)).nodes[0].input(1).values
