@@ -24,7 +24,7 @@ _NAMES_BY_MODULE = {
     "interpreter": ("Interpreter",),
     "models": ("read_model",),
     "npu": ("Network",),
-    "ops.addition": ("AddPlan", "XnnpackAddPlan"),
+    "ops.addition": ("AddPlan", "ShiftAddPlan", "XnnpackAddPlan"),
     "ops.conversion": ("prepare_dequantize", "prepare_quantize"),
     "ops.functions": ("add", "mul", "prepare_add", "prepare_mul", "prepare_sub", "sub"),
     "ops.multiplication": ("MulPlan",),

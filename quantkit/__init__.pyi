@@ -28,6 +28,7 @@ from .jit.threads import set_num_threads as set_num_threads
 from .models import read_model as read_model
 from .npu import Network as Network
 from .ops.addition import AddPlan as AddPlan
+from .ops.addition import ShiftAddPlan as ShiftAddPlan
 from .ops.addition import XnnpackAddPlan as XnnpackAddPlan
 from .ops.conversion import prepare_dequantize as prepare_dequantize
 from .ops.conversion import prepare_quantize as prepare_quantize

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -10,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from quantkit.element_types import code_range
-from quantkit.errors import InvalidValueError, check_choice
+from quantkit.errors import InvalidValueError
 from quantkit.graph import Node
 from quantkit.kernels.matrix.packing import Layer
 from quantkit.ops.matrix import MatrixPlan, Operands, Shape, exact_product, tflite_stage, xnnpack_stage
 from quantkit.ops.output_stage import OutputStage
+from quantkit.ops.windows import padding_sides
 from quantkit.runtimes import Runtime
 
 _MOST_PADDED_ELEMENTS = (1 << 31) - 1  # the kernel's offsets are int32
@@ -105,20 +105,6 @@ def window_fields(node: Node) -> dict[str, Any]:
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(weights.shape[1:3], dilation, strict=True)]
     padding = padding_sides(attribute("padding", "same"), x.shape[1:3], spans, stride)
     return {"stride": stride, "dilation": dilation, "padding": padding}
-
-
-def padding_sides(padding: Any, sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int]) -> Any:
-    """Top, bottom, left and right, from those or "same" or "valid". An odd row or column goes at the end."""
-    if min(strides) < 1:
-        raise InvalidValueError("its strides must be positive")
-    if not isinstance(padding, str):
-        return tuple(padding)
-    check_choice("padding", padding, ("same", "valid"))
-    axes = zip(sizes, spans, strides, strict=True)
-    totals = [
-        max(0, (size - 1) // step * step + span - size) * (padding == "same") for size, span, step in axes
-    ]
-    return tuple(side for total in totals for side in (total // 2, total - total // 2))
 
 
 def plan(node: Node, stage: OutputStage) -> ConvolutionPlan:

@@ -1,6 +1,7 @@
 """The range of codes that a fused activation lets through."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,13 @@ def _limits_in_steps(node: Node) -> list[tuple[float, np.float32]]:
         return [(limit, np.float32(limit) / scale) for limit in ACTIVATIONS[activation]]
 
 
-def _range(node: Node, codes: list[float]) -> dict[str, int]:
+def _range(node: Node, codes: list[float]) -> dict[str, Any]:
     lowest, highest = code_range(node.output.dtype)
     low, high = (int(min(max(code, lowest), highest)) for code in codes)
     return {"activation_min": low, "activation_max": high}
 
 
-def tflite_range(node: Node) -> dict[str, int]:
+def tflite_range(node: Node) -> dict[str, Any]:
     """A plan's `activation_min` and `activation_max`. TFLite rounds ties away, then adds the zero point."""
     (scale, zero_point), codes = per_tensor(node.output), []
     for limit, steps in _limits_in_steps(node):
@@ -44,7 +45,7 @@ def tflite_range(node: Node) -> dict[str, int]:
     return _range(node, codes)
 
 
-def xnnpack_range(node: Node) -> dict[str, int]:
+def xnnpack_range(node: Node) -> dict[str, Any]:
     """The same for XNNPACK, which adds the zero point and then rounds ties to even."""
     zero_point = np.float32(per_tensor(node.output)[1])
     return _range(node, [np.rint(steps + zero_point) for _, steps in _limits_in_steps(node)])

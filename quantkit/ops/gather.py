@@ -12,11 +12,7 @@ import numpy as np
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
-from quantkit.ops.checks import (
-    axis_of,
-    integers,
-    only_input,
-)
+from quantkit.ops.checks import axis_of, integers, only_input
 from quantkit.ops.copying import take_steps
 from quantkit.ops.plan import Plan, Shaped, Spec
 from quantkit.runtimes import Runtime

@@ -10,16 +10,9 @@ from quantkit.graph import Node
 from quantkit.ops.checks import (
     require_range,
 )
-from quantkit.ops.fixed_point import (
-    halved,
-    product,
-)
+from quantkit.ops.fixed_point import halved, product
 from quantkit.ops.look_up import UnaryPlan, unary_parameters
-from quantkit.ops.multipliers import (
-    MAX_SHIFT,
-    MIN_SHIFT,
-    factor_fields,
-)
+from quantkit.ops.multipliers import MAX_SHIFT, MIN_SHIFT, factor_fields
 from quantkit.ops.plan import Spec, require_type
 from quantkit.runtimes import Runtime
 

@@ -12,10 +12,7 @@ from quantkit.ops.checks import (
     require_factors,
 )
 from quantkit.ops.look_up import UnaryPlan, unary_parameters
-from quantkit.ops.multipliers import (
-    factor_fields,
-    scaled_in_numpy,
-)
+from quantkit.ops.multipliers import factor_fields, scaled_in_numpy
 from quantkit.ops.table import Declined
 from quantkit.ops.xnnpack_limits import check_types, checked_ratio
 from quantkit.runtimes import Runtime

@@ -10,10 +10,7 @@ import numpy as np
 from quantkit.errors import InvalidValueError
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
-from quantkit.ops.checks import (
-    integers,
-    only_input,
-)
+from quantkit.ops.checks import integers, only_input
 from quantkit.ops.copying import copy_steps, fill_steps
 from quantkit.ops.plan import Plan, Shaped, Spec, per_tensor, require_type
 from quantkit.runtimes import Runtime

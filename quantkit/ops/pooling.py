@@ -9,18 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.errors import InvalidValueError, check_choice
+from quantkit.errors import InvalidValueError
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
-from quantkit.ops.checks import (
-    code_type,
-    only_input,
-    require_codes,
-)
+from quantkit.ops.checks import code_type, only_input, require_codes
 from quantkit.ops.fused_activation import tflite_range, xnnpack_range
 from quantkit.ops.plan import Plan, Shaped, Spec
 from quantkit.ops.table import Declined
-from quantkit.ops.windows import check_sum_fits, window_bounds, window_steps
+from quantkit.ops.windows import check_sum_fits, padding_sides, window_bounds, window_steps
 from quantkit.ops.xnnpack_limits import check_types
 from quantkit.runtimes import Runtime
 
@@ -116,14 +112,9 @@ def pool_fields(node: Node) -> dict[str, Any]:
     attribute = node.attributes.get
     shape = only_input((node.input(0),), rank=4).shape
     window = attribute("filter_height", 1), attribute("filter_width", 1)
-    stride, padding = (attribute("stride_h", 1), attribute("stride_w", 1)), attribute("padding", "same")
-    if isinstance(padding, str):
-        check_choice("padding", padding, ("same", "valid"))
-        is_same, padding = padding == "same" and min(stride) > 0, []
-        for size, length, step in zip(shape[1:3], window, stride, strict=True):
-            total = max(0, (size - 1) // step * step + length - size) if is_same else 0
-            padding += total // 2, total - total // 2
-    return {"dtype": code_type(node), "window": window, "stride": stride, "padding": tuple(padding)}
+    stride = attribute("stride_h", 1), attribute("stride_w", 1)
+    padding = padding_sides(attribute("padding", "same"), shape[1:3], window, stride)
+    return {"dtype": code_type(node), "window": window, "stride": stride, "padding": padding}
 
 
 def tflite(node: Node, runtime: Runtime) -> PoolPlan:

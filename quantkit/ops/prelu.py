@@ -19,10 +19,7 @@ from quantkit.ops.checks import (
     require_factors,
     require_range,
 )
-from quantkit.ops.multipliers import (
-    factor_fields,
-    scaled_in_numpy,
-)
+from quantkit.ops.multipliers import factor_fields, scaled_in_numpy
 from quantkit.ops.plan import Plan, Shaped, Spec, per_tensor, require_type
 from quantkit.runtimes import Runtime
 

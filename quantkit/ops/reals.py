@@ -19,7 +19,8 @@ from quantkit.ops import convolution, transposed_convolution
 from quantkit.ops.checks import axis_of, integers
 from quantkit.ops.fused_activation import ACTIVATIONS
 from quantkit.ops.plan import Plan, Shaped, Spec
-from quantkit.ops.resize import _axes, _in_floats
+from quantkit.ops.resize import sampled_in_floats
+from quantkit.ops.windows import padding_sides
 from quantkit.runtimes import Runtime
 
 
@@ -161,7 +162,7 @@ def pool(node: Node, runtime: Runtime) -> RealPlan:
     attribute, shape = node.attributes.get, node.input(0).shape
     window = attribute("filter_height", 1), attribute("filter_width", 1)
     stride = attribute("stride_h", 1), attribute("stride_w", 1)
-    padding = convolution.padding_sides(attribute("padding", "same"), shape[1:3], window, stride)
+    padding = padding_sides(attribute("padding", "same"), shape[1:3], window, stride)
     combine, fill = (np.maximum, -np.inf) if node.operator == "MAX_POOL_2D" else (np.add, 0)
 
     def combined(x: np.ndarray) -> np.ndarray:
@@ -178,7 +179,7 @@ def pool(node: Node, runtime: Runtime) -> RealPlan:
 
 
 def bilinear(node: Node, runtime: Runtime) -> RealPlan:
-    (rows, down), (columns, across) = map(_in_floats, _axes(node))
+    (rows, down), (columns, across) = sampled_in_floats(node)
 
     def compute(x: np.ndarray) -> np.ndarray:
         x = x[:, rows[:, 0]] + (x[:, rows[:, 1]] - x[:, rows[:, 0]]) * down[:, None, None]

@@ -22,10 +22,7 @@ from quantkit.ops.checks import (
     require_factors,
 )
 from quantkit.ops.copying import copy_steps
-from quantkit.ops.multipliers import (
-    factor_fields,
-    scaled_in_numpy,
-)
+from quantkit.ops.multipliers import factor_fields, scaled_in_numpy
 from quantkit.ops.plan import Plan, Shaped, Spec, per_tensor
 from quantkit.ops.windows import check_sum_fits, window_steps
 from quantkit.ops.xnnpack_limits import check_types

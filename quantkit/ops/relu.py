@@ -9,18 +9,12 @@ import numpy as np
 
 from quantkit.element_types import code_range
 from quantkit.graph import Node
-from quantkit.ops.checks import (
-    require_codes,
-    require_factors,
-)
+from quantkit.ops.checks import require_codes, require_factors
 from quantkit.ops.fixed_point import (
     rounded,
 )
 from quantkit.ops.look_up import UnaryPlan, unary_parameters
-from quantkit.ops.multipliers import (
-    factor_fields,
-    scaled_in_numpy,
-)
+from quantkit.ops.multipliers import factor_fields, scaled_in_numpy
 from quantkit.runtimes import Runtime
 
 _LIMITS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}

@@ -20,10 +20,7 @@ from quantkit.ops.checks import (
     require_range,
 )
 from quantkit.ops.copying import take_steps
-from quantkit.ops.fixed_point import (
-    halved,
-    rounded,
-)
+from quantkit.ops.fixed_point import halved, rounded
 from quantkit.ops.plan import Plan, Shaped, Spec
 from quantkit.ops.xnnpack_limits import check_types
 from quantkit.runtimes import Runtime
@@ -194,6 +191,11 @@ def _in_floats(axis: _Axis) -> tuple[np.ndarray, np.ndarray]:
     exact = (positions + 0.5) * step - 0.5 if axis.has_half_pixels else positions * step
     pairs = axis.neighbours(np.floor(exact), np.ceil(exact))
     return pairs, exact - pairs[:, 0].astype(np.float32)
+
+
+def sampled_in_floats(node: Node) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For the rows and then the columns: each one's two neighbours, and the second one's weight."""
+    return list(map(_in_floats, _axes(node)))
 
 
 def _as_xnnpack(axis: _Axis) -> tuple[np.ndarray, np.ndarray]:

@@ -12,10 +12,7 @@ import numpy as np
 from quantkit.element_types import code_range
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.graph import Node
-from quantkit.ops.checks import (
-    code_type,
-    require_range,
-)
+from quantkit.ops.checks import code_type, require_range
 from quantkit.ops.fixed_point import (
     ONE,
     exp_of_negative,

@@ -14,10 +14,10 @@ from quantkit.errors import InvalidValueError
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
 from quantkit.kernels.matrix.packing import Layer
-from quantkit.ops.convolution import padding_sides
 from quantkit.ops.matrix import MatrixPlan, Operands, Shape, tflite_stage, xnnpack_stage
 from quantkit.ops.output_stage import OutputStage
 from quantkit.ops.table import Declined
+from quantkit.ops.windows import padding_sides
 from quantkit.runtimes import Runtime
 
 _MOST_ELEMENTS, _LONGEST_STRIDE = 1 << 30, 256

@@ -1,4 +1,4 @@
-"""The windows of a pool, and the call of a kernel that walks over them."""
+"""The windows of pools and convolutions, and the call of a kernel that walks over them."""
 
 from __future__ import annotations
 
@@ -7,10 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.errors import InvalidValueError
+from quantkit.errors import InvalidValueError, check_choice
 from quantkit.jit.steps import Call, Step
 
 _ELEMENTS_IN_A_GRAIN = 1 << 15
+
+
+def padding_sides(padding: Any, sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int]) -> Any:
+    """Top, bottom, left and right, from those or "same" or "valid". An odd row or column goes at the end."""
+    if min(strides) < 1:
+        raise InvalidValueError("its strides must be positive")
+    if not isinstance(padding, str):
+        return tuple(padding)
+    check_choice("padding", padding, ("same", "valid"))
+    axes = zip(sizes, spans, strides, strict=True)
+    totals = [
+        max(0, (size - 1) // step * step + span - size) * (padding == "same") for size, span, step in axes
+    ]
+    return tuple(side for total in totals for side in (total // 2, total - total // 2))
 
 
 def window_bounds(size: int, length: int, stride: int, before: int, after: int) -> np.ndarray:
