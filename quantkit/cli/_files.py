@@ -55,11 +55,8 @@ class InputOptions:
             format=self.in_format, decimal=self.decimal, match=self.match, columns=columns
         ).checked()
 
-    def open(self, path: str, shape: tuple[int, ...] | None) -> AbstractContextManager[Reader]:
-        return open_with(path, self.options()._replace(shape=shape))
-
     def open_one_of_several(self, path: str, shape: tuple[int, ...] | None) -> AbstractContextManager[Reader]:
-        """`open`, with only the options that suit this file's format."""
+        """Open a file with only the options that suit its format."""
         return open_with(path, suited_to(path, self.options()._replace(shape=shape)))
 
     def open_tensor(self, path: str, tensor: TensorDescription) -> AbstractContextManager[Reader]:
