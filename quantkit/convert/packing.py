@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-from math import gcd, prod
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,12 +11,15 @@ from quantkit.arrays import as_codes, as_numbers
 from quantkit.element_types import SMALL_TYPES, element_type
 from quantkit.encodings import as_integer
 from quantkit.errors import Hint, InvalidTypeError, InvalidValueError
-from quantkit.kernels.elementwise.broadcast import Loop
+from quantkit.jit.cache import load_kernel
+from quantkit.jit.steps import aligned_empty
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from numpy.typing import ArrayLike, DTypeLike
+
+_UNIT = 128  # the codes that a kernel takes at a time
 
 
 def pack(codes: ArrayLike, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -87,27 +89,11 @@ def _checked_shape(shape: Any) -> tuple[int, ...]:
 
 
 def _regrouped(direction: str, bits: int, source: np.ndarray) -> np.ndarray:
-    """Packs or unpacks bytes, a group at a time. Zeros fill up the last group."""
-    spread_size, packed_size = 8 // gcd(bits, 8), bits // gcd(bits, 8)  # of a group, in bytes
-    given, made = (spread_size, packed_size) if direction == "pack" else (packed_size, spread_size)
-    whole, rest = divmod(source.size, given)
-    out = np.empty(whole + (rest > 0), _word(made))
-    parts = [(source[: whole * given], out[:whole])]
+    """Packs or unpacks bytes. Zeros fill up the kernel's last unit of work, so the result may be too long."""
+    taken, given = (_UNIT, _UNIT * bits // 8) if direction == "pack" else (_UNIT * bits // 8, _UNIT)
+    units, rest = divmod(source.size, taken)
+    kernel, out = load_kernel(f"packing.{direction}", bits, _UNIT), aligned_empty((units + 1) * given)
+    kernel(0, units, source, out)
     if rest:
-        parts.append((np.pad(source[-rest:], (0, given - rest)), out[whole:]))
-    for groups, target in parts:
-        if given == 3:  # no integer type has three bytes
-            groups = np.pad(groups.reshape(-1, 3), ((0, 0), (0, 1))).reshape(-1)
-        loop = _loop(direction, bits, _word(spread_size), _word(packed_size), target.size)
-        loop.fill_new(target, groups.view(_word(given)))
-    return out.view(np.uint8).reshape(-1, out.itemsize)[:, :made].reshape(-1)
-
-
-def _word(size: int) -> str:
-    return ("uint8", "uint16", "uint32", "uint32")[size - 1]
-
-
-@lru_cache(maxsize=64)
-def _loop(direction: str, bits: int, spread_word: str, packed_word: str, groups: int) -> Loop:
-    kernel = f"elementwise.packing.{direction}", bits, spread_word, packed_word
-    return Loop(kernel, np.dtype(packed_word if direction == "pack" else spread_word), [(groups,)])
+        kernel(0, 1, source[-rest:].tobytes().ljust(taken, b"\0"), out[-given:])
+    return out

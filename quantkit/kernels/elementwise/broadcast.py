@@ -66,14 +66,13 @@ class Loop:
             np.array(constants, np.int64).astype(np.int32).tobytes(),
             *(_stored(_tiled(*pair)) for pair in zip(parameters, rows.tiles[count:], strict=True)),
         )
-        #: `fill_new(out, *inputs)` is `run` with no checks, for an `out` that was just made. `fill_given` is
-        #: for one that the caller had. They give 1, and do nothing, if `out` overlaps an input.
-        self.fill_new: Callable[..., int] = self._fill
-        self.fill_given = self.fill_new
+        self._fill_new: Callable[..., int] = self._fill
+        #: `fill_given(out, *inputs)` is `run` with no checks. It gives 1, and does nothing, if they overlap.
+        self.fill_given = self._fill_new
         # Most calls are short enough for each line of Python to show, so those go straight to the kernel.
         if self._size < 2 * ELEMENTS_PER_THREAD and all(tile is None for tile in self._input_tiles):
             whole = partial(load_kernel(*kernel, self._access), 0, self._size, *self._bound)
-            self.fill_new = self.fill_given = whole
+            self._fill_new = self.fill_given = whole
         elif self._size * dtype.itemsize >= _BEYOND_CACHE_BYTES and rows.length >= _SHORTEST_BYPASSING_ROW:
             # Not for a new array: the system zeroes its pages on first touch, which puts them in the cache.
             self.fill_given = partial(self._fill, bypasses_cache=True)
@@ -100,7 +99,7 @@ class Loop:
         """The result for contiguous inputs of the planned shapes, in `out` if that is given."""
         if out is None:
             out = np.empty(self._shape, self._dtype)
-            self.fill_new(out, *inputs)
+            self._fill_new(out, *inputs)
             return out
         if type(out) is not np.ndarray or out.dtype is not self._dtype or out.shape != self._shape:
             check_out(out, self._dtype, self._shape)
