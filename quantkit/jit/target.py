@@ -78,6 +78,13 @@ def _x86_pack_in_order(halves: Lanes, dtype: str) -> Lanes:
     return _x86_pack(halves, dtype).pick(order)
 
 
+def may_be_lowest(value: Lanes) -> Lanes:
+    """A mask with some lane set if any int32 is -2**31, and perhaps if any is at or below -2**15."""
+    if _packs_to_bytes(value, "int8"):  # `saturate` needs these halves anyway, and they are half the work
+        return across_registers(Lanes.at_most, _x86_pack(value, "int16")).equals(-(2**15))
+    return across_registers(Lanes.at_most, value).equals(-(2**31))
+
+
 def saturate_high_half(value: Lanes, dtype: str) -> Lanes:
     """The int32 `value >> 16`, limited to an 8-bit type."""
     if not _packs_to_bytes(value, dtype):

@@ -30,7 +30,7 @@ class _ConversionPlan(Plan):
     encoding: Encoding
     runtime: Runtime
 
-    #: The input type, output type, shape and kernel of the latest call. The next is likely to be the same.
+    #: The input type, output type, shape and loop of the latest call. The next is likely to be the same.
     _latest: ClassVar[tuple[Any, Any, Any, Any]] = None, None, None, None
 
     def __post_init__(self) -> None:
@@ -39,18 +39,20 @@ class _ConversionPlan(Plan):
     def __call__(self, x: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
         """The converted array, in `out` if that is given."""
         # An image converts in a few microseconds, so a call like the latest one goes straight to the kernel.
-        source, target, shape, fill = self._latest
-        try:
-            if (
-                type(x) is np.ndarray is type(out)
-                and x.dtype is source
-                and out.dtype is target
-                and x.shape == shape == out.shape
-                and not fill(out, x)
-            ):
-                return out
-        except ValueError:  # an array is strided or read-only
-            pass
+        source, target, shape, loop = self._latest
+        if type(x) is np.ndarray and x.dtype is source and x.shape == shape:
+            try:
+                if (
+                    type(out) is np.ndarray
+                    and out.dtype is target
+                    and out.shape == shape
+                    and not loop.fill_given(out, x)
+                ):
+                    return out
+                if out is None:
+                    return loop.run(None, x)
+            except ValueError:  # an array is strided or read-only
+                pass
         return self._convert(x, out)
 
     def _convert(self, x: ArrayLike, out: np.ndarray | None) -> np.ndarray:
@@ -70,8 +72,7 @@ class _ConversionPlan(Plan):
 
     def _run(self, x: np.ndarray, out: np.ndarray | None) -> np.ndarray:
         loop = self._loop(x.shape)
-        if out is not None:
-            vars(self)["_latest"] = *self._types(), x.shape, loop.fill_given
+        vars(self)["_latest"] = *self._types(), x.shape, loop
         return loop.run(out, x)
 
     def results(self, *inputs: Shaped) -> tuple[Spec, ...]:

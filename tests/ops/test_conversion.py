@@ -33,6 +33,7 @@ def test_a_repeated_call_still_looks_at_its_arguments():
     for given in x, x + 1, x.T, x.astype(">f4"), x.astype(np.int32), x.tolist():
         assert plan(given, out=out) is out
         assert_same_bits(out, plan.reference(np.array(given, np.float32)))
+    assert_same_bits(plan(x.T), plan.reference(x.T))
     assert_same_bits(plan(x, out=out.T), plan.reference(x))
     assert_same_bits(plan(x[:, :5]), plan.reference(x[:, :5]))
     for wrong in out.view(np.int8), out.ravel(), out[:10], np.broadcast_to(out, out.shape), out.tolist():

@@ -9,6 +9,7 @@ from quantkit.jit.target import (
     CONVERTIBLE,
     HAS_FMA,
     across_registers,
+    may_be_lowest,
     nearest_int32,
     saturate,
     saturate_high_half,
@@ -131,12 +132,13 @@ def _byte_code(rule: Rule, dtype: str, x: Lanes, scale: Lanes, reciprocal: Lanes
         # as an integer with 16 fraction bits. Its high half is the code, unless its low half is near 0.
         factor, bias = reciprocal * 2.0**16, zero_point * 2.0**16 + (2**15 + _TIE_MARGIN)
         estimate = nearest_int32(x.fma(factor, bias) if HAS_FMA else x * factor + bias)
-        fraction = across_registers(Lanes.at_most, estimate.view("uint16")).view("int32") & 0xFFFF
-        is_awkward = fraction < 2 * _TIE_MARGIN  # also true of NaN and huge values, which give -2**31
+        halves = across_registers(Lanes.at_most, estimate.view("uint16"))
+        limits = halves.view("int32").like(2 * _TIE_MARGIN).view("uint16")  # 0 for the high halves
+        is_awkward = halves < limits  # also true of NaN and huge values, which give -2**31
         return branch(is_awkward, if_any=careful, if_none=lambda: saturate_high_half(estimate, dtype))
     if rule[:3] == (Scaling.RECIPROCAL, ZeroPoint.AFTER, FloatRounding.EVEN):
         code = nearest_int32(x * reciprocal)
-        is_awkward = across_registers(Lanes.at_most, code).equals(-(2**31))
+        is_awkward = may_be_lowest(code)  # as NaN and huge values are
         return branch(
             is_awkward, if_any=careful, if_none=lambda: saturate(code, dtype, zero_point.astype("int32"))
         )
