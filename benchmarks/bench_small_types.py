@@ -31,10 +31,15 @@ def _int4_blocks(size: int) -> Iterator[Race]:
         peer = Peer("ONNX Runtime", partial(session.run, None, {"x": x}), 6)
         work = f"`qk.quantize` and `qk.dequantize`: int4 in blocks of 32, {name} axis"
         yield Race(work, size, partial(_there_and_back, x, encoding), [peer])
+        # ONNX Runtime reuses its memory from run to run, whereas a large new array costs page faults.
+        buffers = np.empty(x.shape, encoding.dtype), np.empty_like(x)
+        yield Race(f"{work}, with `out`", size, partial(_there_and_back, x, encoding, *buffers), [peer])
 
 
-def _there_and_back(x: np.ndarray, encoding: qk.Affine) -> np.ndarray:
-    return qk.dequantize(qk.quantize(x, encoding, runtime="onnx"), encoding)
+def _there_and_back(
+    x: np.ndarray, encoding: qk.Affine, codes: np.ndarray | None = None, values: np.ndarray | None = None
+) -> np.ndarray:
+    return qk.dequantize(qk.quantize(x, encoding, runtime="onnx", out=codes), encoding, out=values)
 
 
 def _same_bytes(ours: np.ndarray, theirs: Any) -> bool:
