@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from quantkit.cli._console import json_text
 from quantkit.cli._files import InputOptions, OutputOptions
 from quantkit.cli._options import (
     Json,
     Rounding,
+    argument,
     option,
     parse_number,
     parse_parameters,
@@ -53,15 +52,17 @@ def _operand_option(flag: str, metavar: str, help: str) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class _Operands:
     a_scale: Annotated[str | None, _operand_option("--a-scale", "S", "The scale of A.")] = None
-    a_zero_point: Annotated[str | None, _operand_option("--a-zero-point", "Z", "Its zero point, or 0.")] = (
-        None
-    )
+    a_zero_point: Annotated[
+        str | None, _operand_option("--a-zero-point", "Z", "Its zero point. [default: 0]")
+    ] = None
     b_scale: Annotated[str | None, _operand_option("--b-scale", "S", "The scale of B.")] = None
-    b_zero_point: Annotated[str | None, _operand_option("--b-zero-point", "Z", "Its zero point, or 0.")] = (
-        None
-    )
+    b_zero_point: Annotated[
+        str | None, _operand_option("--b-zero-point", "Z", "Its zero point. [default: 0]")
+    ] = None
     scale: Annotated[str | None, _operand_option("--scale", "S", "The scale of the result.")] = None
-    zero_point: Annotated[str | None, _operand_option("--zero-point", "Z", "Its zero point, or 0.")] = None
+    zero_point: Annotated[
+        str | None, _operand_option("--zero-point", "Z", "Its zero point. [default: 0]")
+    ] = None
     like: Annotated[
         str | None, _operand_option("--like", "MODEL", "Take all of those, and the activation, from a model.")
     ] = None
@@ -137,7 +138,7 @@ class _Arithmetic:
         option(
             "--runtime",
             "NAME",
-            help="tflite, tflite:single, xnnpack... [default: tflite, or the model's own]",
+            help="tflite:single, xnnpack... With --like, the model's own. [default: tflite]",
         ),
     ] = None
     rounding: Rounding = None
@@ -180,8 +181,8 @@ def make_command(operator: str, summary: str) -> Callable[..., None]:
         arithmetic: _Arithmetic,
         reading: InputOptions,
         writing: OutputOptions,
-        a: Annotated[str | None, typer.Argument(metavar="A", help="A file of codes.")] = None,
-        b: Annotated[str | None, typer.Argument(metavar="B", help="Another.")] = None,
+        a: Annotated[str | None, argument("A", help="A file of codes.")] = None,
+        b: Annotated[str | None, argument("B", help="Another.")] = None,
         dtype: Annotated[
             str | None,
             option(

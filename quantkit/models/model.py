@@ -131,8 +131,6 @@ class Operator:
     custom: bool = False
     #: The fused activation of an ADD, SUB or MUL.
     activation: str | None = None
-    #: Whether an int16 ADD or SUB whose scales are all powers of two takes the kernel that only shifts.
-    pot_scale_int16: bool = False
 
     def __str__(self) -> str:
         where = f" of subgraph {self.subgraph}" if self.subgraph else ""

@@ -2,11 +2,9 @@
 
 from typing import Annotated
 
-import typer
-
 from quantkit.cli._files import ImageInputOptions
 from quantkit.cli._model_inputs import Inputs
-from quantkit.cli._options import option
+from quantkit.cli._options import argument, option
 from quantkit.errors import InvalidValueError
 from quantkit.files import format_of
 from quantkit.files.destination import refuse_overwriting
@@ -19,7 +17,7 @@ EXAMPLES = (
 
 
 def command(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A .tflite or .onnx model.")],
+    model: Annotated[str, argument("MODEL", help="A .tflite or .onnx model.")],
     inputs: Inputs,
     reading: ImageInputOptions,
     output: Annotated[

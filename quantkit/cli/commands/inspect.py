@@ -4,11 +4,10 @@ from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-import typer
 
 from quantkit.cli._console import note, print_json, print_table, say, warn
 from quantkit.cli._layer_report import layer_report, print_layer
-from quantkit.cli._options import Json, option, refuse_unused
+from quantkit.cli._options import Json, argument, option, refuse_unused
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.models import Model, Operator, Signature, TensorInfo, find_problems, open_model, read_model
 
@@ -31,8 +30,8 @@ _OPTIONAL_KEYS = ("shape_signature", "float_dtype", "calibrated_range", "missing
 def command(
     file: Annotated[
         str,
-        typer.Argument(
-            metavar="MODEL",
+        argument(
+            "MODEL",
             help="A .nb, .tflite, .onnx, C array, nbg_meta.json, .quantize or .encodings file.",
         ),
     ],

@@ -1,13 +1,9 @@
 """`quantkit multiplier`: a real factor as an int32 multiplier and a shift."""
 
-import re
 from typing import Annotated
 
-import typer
-
 from quantkit.cli._console import print_json, print_table, warn
-from quantkit.cli._options import Json, Rounding, rounding_for
-from quantkit.errors import InvalidValueError
+from quantkit.cli._options import Json, Rounding, argument, parse_number, rounding_for
 from quantkit.ops.multipliers import MAX_SHIFT, quantize_multiplier
 
 EXAMPLES = (
@@ -20,9 +16,7 @@ CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # so that -0.5 is a number,
 
 
 def command(
-    reals: Annotated[
-        list[str], typer.Argument(metavar="REAL...", help="A number, or such as 'a*b/c'; or one a channel.")
-    ],
+    reals: Annotated[list[str], argument("REAL...", help="A number, or such as 'a*b/c'; or one a channel.")],
     rounding: Rounding = None,
     json: Json = False,
 ) -> None:
@@ -30,7 +24,7 @@ def command(
 
     REAL is multiplier * 2^(shift - 31), so a negative shift goes right.
     """
-    values = [_product(text) for text in reals]
+    values = [float(parse_number("REAL", text)) for text in reals]
     multipliers, shifts = quantize_multiplier(values, rounding=rounding_for("tflite", rounding))
     rows = list(zip(values, multipliers.tolist(), shifts.tolist(), strict=True))
     for real, multiplier, shift in rows:
@@ -46,17 +40,3 @@ def command(
         print_table(None, zip(columns[1:], rows[0][1:], strict=True))
     else:
         print_table(columns, rows, align=">>>")
-
-
-def _product(text: str) -> float:
-    """Numbers joined by * and /, worked out from left to right in float64."""
-    first, *rest = re.split(r"([*/])", text)
-    try:
-        value = float(first)
-        for sign, number in zip(rest[::2], rest[1::2], strict=True):
-            value = value * float(number) if sign == "*" else value / float(number)
-    except (ValueError, ZeroDivisionError):
-        raise InvalidValueError(
-            f"REAL takes one number, such as 0.5, 1/255 or '0.5*0.25/0.75', not {text!r}"
-        ) from None
-    return value

@@ -92,7 +92,7 @@ def command(
     model: Annotated[
         str,
         option(
-            *("-m", "--model", "--nb_file", "--nb-file", "MODEL"),
+            *("-m", "--nb_file", "--nb-file", "MODEL"),
             help="A .tflite or .onnx model, or a compiled network (.nb).",
         ),
     ],
@@ -106,8 +106,9 @@ def command(
         str | None,
         option(
             *("--runtime", "NAME"),
-            help="Whose arithmetic: tflite, tflite:single, xnnpack, onnx or vivante:CHIP. For a .nb, only "
-            f"between real values and codes. [default: the format's own; {DEFAULT_RUNTIME} for a .nb]",
+            help="Whose arithmetic. A model takes tflite, tflite:single, xnnpack, onnx or vivante:CHIP, and "
+            "otherwise its format's own. For a .nb, it turns real values into codes and back. "
+            f"[default: {DEFAULT_RUNTIME}]",
         ),
     ] = None,
     json: Json = False,

@@ -96,6 +96,5 @@ def _operator(file: Flatbuffer, entry: Any, index: int, subgraph: int, tensors: 
         for side in (entry.InputsAsNumpy(), entry.OutputsAsNumpy())
     )
     is_binary = name in ("ADD", "SUB", "MUL") and not custom
-    options = attributes(file, entry, name) if is_binary else {}
-    activation, pot_scale = options.get("activation"), options.get("pot_scale_int16", False)
-    return Operator(index, name, version, inputs, outputs, subgraph, custom, activation, pot_scale)
+    activation = attributes(file, entry, name)["activation"] if is_binary else None
+    return Operator(index, name, version, inputs, outputs, subgraph, custom, activation)
