@@ -40,9 +40,15 @@ class Inputs:
             refuse_unused("needs --random", seed=self.seed)
 
     def elements(
-        self, model: str, infos: Sequence[TensorInfo], runtime: str, reading: ImageInputOptions
+        self,
+        model: str,
+        infos: Sequence[TensorInfo],
+        runtime: str,
+        reading: ImageInputOptions,
+        *,
+        is_default: bool = False,
     ) -> list[np.ndarray]:
-        """Each input, in the type and shape that the model declares."""
+        """Each input, in the type and shape that the model declares. `is_default`: nobody named `runtime`."""
         if self.random:
             generator = np.random.default_rng(self.seed or 0)
             return [values.random_elements(info, generator) for info in infos]
@@ -56,4 +62,4 @@ class Inputs:
         if not all(any(own.given([name]) for own in each) for name in options.given(options._fields)):
             each = [options] * len(each)
         files = zip(infos, self.paths, each, strict=True)
-        return [load_elements(info, path, runtime, own) for info, path, own in files]
+        return [load_elements(info, path, runtime, own, is_default=is_default) for info, path, own in files]

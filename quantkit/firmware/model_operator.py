@@ -55,7 +55,10 @@ def find_operator(
     operands = node.input(0), node.input(1)
     encodings = tuple(tensor.encoding for tensor in (*operands, node.output) if tensor.encoding)
     if not isinstance(plan, BinaryPlan) or len(encodings) != 3:
-        raise InvalidValueError(f"{where}{node}: {runtime} does not compute it from integer constants")
+        raise InvalidValueError(
+            f"{where}{node}: under {runtime} it has mixed types or works in floats, "
+            "so it runs only as part of the model"
+        )
     report = PlanReport(operator, runtime, node.attributes.get("activation", "none"), encodings, plan)
     arrays = [_as_declared(tensor) for tensor in operands]
     constants = (

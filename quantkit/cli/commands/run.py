@@ -79,10 +79,12 @@ class Outputs:
             refuse_unused("is for real values written as text", float_format=self.float_format)
         check_choice("float format", self.float_format or "fixed", FLOAT_FORMATS)
 
-    def write(self, info: TensorInfo, index: int, codes: np.ndarray, runtime: str) -> Path:
+    def write(
+        self, info: TensorInfo, index: int, codes: np.ndarray, runtime: str, *, is_default: bool
+    ) -> Path:
         style = self.float_format or "fixed"
         path = Path(self.folder, f"output_{index}{self.format.extensions[0]}")
-        write_elements(info, codes, path, runtime, raw=self.raw, float_format=style)
+        write_elements(info, codes, path, runtime, raw=self.raw, float_format=style, is_default=is_default)
         if self.are_real and (self.format.name, style) == ("text", "fixed"):
             warn_of_blurred_codes(path, values.step(info))
         return path
@@ -137,7 +139,9 @@ def command(
     written: list[dict[str, Any]] = []
     to_rank = []
     for index, (info, codes) in enumerate(zip(run.infos, run.outputs, strict=True)):
-        path = outputs.write(info, index, codes, run.runtime)
+        path = outputs.write(
+            info, index, codes, run.runtime, is_default=runtime is None and file.format == "nb"
+        )
         written.append({"name": info.name, "shape": info.shape, "dtype": info.dtype, "file": path})
         to_rank.append(values.decode(info, codes, run.runtime) if ranks_real else codes)
         if top and json:
@@ -210,7 +214,9 @@ def _on_npu(
     if not Path(model).is_file():  # it has been read once already
         raise InvalidValueError(f"{model}: the driver cannot load a network from a pipe; save it first")
     with Network(model, runtime=DEFAULT_RUNTIME if runtime is None else runtime) as network:
-        elements = inputs.elements(str(network.path), network.inputs, network.runtime, reading)
+        elements = inputs.elements(
+            str(network.path), network.inputs, network.runtime, reading, is_default=runtime is None
+        )
         for index, info in enumerate(network.outputs if needs_real else ()):
             try:
                 values.check_real(info)
