@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from quantkit.calibration import range_search
 from quantkit.calibration.distribution import Distribution
 from quantkit.calibration.lost_channels import ChannelPeaks
 from quantkit.calibration.range_search import Levels, Scheme
 from quantkit.calibration.statistics import Statistics, distributions, gather
-from quantkit.element_types import code_range, element_type
+from quantkit.element_types import MX_FORMATS, code_range, element_type
 from quantkit.encodings import Affine, FixedPoint
-from quantkit.errors import InvalidValueError, QuantkitWarning, check_choice
+from quantkit.errors import Hint, InvalidTypeError, InvalidValueError, QuantkitWarning, check_choice
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -38,6 +38,8 @@ def calibrate(
     narrow_range: bool = False,
     fixed_point: bool = False,
     percentile: float | None = None,
+    block_size: int | None = None,
+    scale_dtype: DTypeLike = "float32",
 ) -> Affine | FixedPoint:
     """The encoding of an 8- or 16-bit type that suits `data`. Zero always has an exact code.
 
@@ -56,6 +58,10 @@ def calibrate(
         fixed_point: Choose a power-of-two scale and zero point 0. The result is then a `FixedPoint`, or
             with `axis` an `Affine`.
         percentile: For the percentile method, the percent of the values to cover: 99.99 unless given.
+        block_size: Choose parameters for each block of this many values along `axis`, the last by default.
+            `data` is then one array, `method` is "minmax" or "mse", and `dtype` may also be a smaller type,
+            such as "int4", or an MX format, such as "mxfp4_e2m1".
+        scale_dtype: For blocks, the type that their scales are stored in: "float32", "float16" or "bfloat16".
 
     >>> encoding = qk.calibrate([-1.0, 0.5, 4.1], "uint8", method="minmax")
     >>> round(encoding.scale, 6), encoding.zero_point
@@ -64,7 +70,33 @@ def calibrate(
     >>> each = qk.calibrate(weights, "int8", method="minmax", symmetric=True, narrow_range=True, axis=0)
     >>> np.round(each.scale, 6)
     array([0.01, 0.02])
+    >>> np.shape(qk.calibrate(np.arange(128.0).reshape(2, 64), "int4", block_size=32).scale)
+    (2, 2)
     """
+    if block_size is not None or (isinstance(dtype, str) and dtype in MX_FORMATS):
+        from quantkit.calibration.blocks import calibrate_blocks
+
+        if fixed_point or percentile is not None:
+            raise InvalidValueError(
+                Hint("fixed_point" if fixed_point else "percentile"), " is not for blocks"
+            )
+        if isinstance(data, Statistics | Iterator):
+            raise InvalidTypeError(
+                "blocks are calibrated on the one tensor that they belong to: give an array"
+            )
+        tensor: Any = data
+        return calibrate_blocks(
+            tensor,
+            dtype,
+            block_size=block_size,
+            axis=-1 if axis is None else axis,
+            method=method,
+            symmetric=symmetric,
+            narrow_range=narrow_range,
+            scale_dtype=scale_dtype,
+        )
+    if element_type(scale_dtype).name != "float32":
+        raise InvalidValueError(Hint("scale_dtype"), " is for blocks, so it needs ", Hint("block_size"))
     scheme = make_scheme(dtype, symmetric=symmetric, narrow_range=narrow_range, fixed_point=fixed_point)
     search = find_method(method, percentile)
     peaks = ChannelPeaks()
