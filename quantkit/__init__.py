@@ -12,6 +12,10 @@ __version__ = "0.1.0"
 _NAMES_BY_MODULE = {
     "calibration.calibrate": ("calibrate",),
     "comparison.tensors": ("Comparison", "compare"),
+    "calibration.sample_files": ("calibrate_files",),
+    "comparison.folders": ("compare_folders",),
+    "comparison.tensor_files": ("compare_files",),
+    "comparison.replay": ("Replay", "replay"),
     "comparison.ranking": ("top_k",),
     "calibration.statistics": ("Statistics",),
     "convert": ("count_losses", "dequantize", "quantize", "requantize"),

@@ -3,8 +3,13 @@ from . import layout as layout
 from . import scalar as scalar
 from .calibration import plots as plots
 from .calibration.calibrate import calibrate as calibrate
+from .calibration.sample_files import calibrate_files as calibrate_files
 from .calibration.statistics import Statistics as Statistics
+from .comparison.folders import compare_folders as compare_folders
 from .comparison.ranking import top_k as top_k
+from .comparison.replay import Replay as Replay
+from .comparison.replay import replay as replay
+from .comparison.tensor_files import compare_files as compare_files
 from .comparison.tensors import Comparison as Comparison
 from .comparison.tensors import compare as compare
 from .convert import count_losses as count_losses

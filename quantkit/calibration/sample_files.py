@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -176,17 +177,15 @@ def calibrate_files(
 
     >>> qk.save("a.npy", [-1.0, 0.5]), qk.save("b.txt", [4.1])
     (None, None)
-    >>> found = calibrate_files(["a.npy", "b.txt"], "uint8", method="minmax")
+    >>> found = qk.calibrate_files(["a.npy", "b.txt"], "uint8", method="minmax")
     >>> found.encoding.zero_point, found.statistics.count, found.result("minmax")["clipped"]
     (50, 3, 0.0)
     """
-    calibrator = FileCalibrator(
-        *(element_type(dtype).name, describe(source, shape=shape), ReadOptions(**reading).checked()),
-        *(method, percentile, compare, axis, symmetric, narrow_range, fixed_point),
-    )
-    return calibrator.calibrate(
-        calibrator.find_files(inputs if isinstance(inputs, list | tuple) else [inputs])
-    )
+    described, options = describe(source, shape=shape), ReadOptions(**reading).checked()
+    choices: Any = method, percentile, compare, axis, symmetric, narrow_range, fixed_point
+    calibrator = FileCalibrator(element_type(dtype).name, described, options, *choices)
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    return calibrator.calibrate(calibrator.find_files(paths))
 
 
 def files_in(path: str, format: str | None) -> list[str]:

@@ -28,6 +28,10 @@ class FilePair(NamedTuple):
     by_number: bool = False
 
     @property
+    def files(self) -> tuple[str, str]:
+        return self.expected, self.actual
+
+    @property
     def name(self) -> str:
         return stem(self.expected)
 

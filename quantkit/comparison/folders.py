@@ -178,12 +178,12 @@ class FolderComparer(NamedTuple):
         sure = [pair for pair in pairs.pairs if not pair.by_number]
         found, ways = [], []
         for side, alone in enumerate((pairs.only_expected, pairs.only_actual)):
-            names = [*dict.fromkeys(pair[side] for pair in pairs.pairs), *alone]
+            names = [*dict.fromkeys(pair.files[side] for pair in pairs.pairs), *alone]
             matched, by = self._match(SIDES[side], names, model, slots, nodes)
             found.append({name: slot for name, slot in zip(names, matched, strict=True) if slot})
             ways += [PAIRINGS[by]] if by else []
 
-        taken = [{pair[side] for pair in sure} for side in (0, 1)]
+        taken = [{pair.files[side] for pair in sure} for side in (0, 1)]
         free: dict[Slot, tuple[list[str], list[str]]] = {}
         for side, slots_by_name in enumerate(found):
             for name, slot in slots_by_name.items():
@@ -224,7 +224,7 @@ class FolderComparer(NamedTuple):
 
     def _count(self, side: str, name: str, tensor: TensorDescription) -> int:
         try:
-            return self.comparer.count(self.folders[SIDES.index(side)] / name, side, tensor)
+            return self.comparer.size_of(self.folders[SIDES.index(side)] / name, side, tensor)
         except (QuantkitError, OSError):
             return -1  # comparing it will tell what is wrong
 
@@ -285,7 +285,7 @@ def compare_folders(
     ...     Path(folder).mkdir()
     ...     qk.save(f"{folder}/conv1.npy", [1, 2])
     ...     qk.save(f"{folder}/conv2.npy", [3, last])
-    >>> report = compare_folders("host", "board")
+    >>> report = qk.compare_folders("host", "board")
     >>> report.passed, report.first_beyond_tolerance, report.first_report.max_code_error
     (False, 'conv2', 5)
     """
@@ -305,7 +305,7 @@ def _slots(model: Model) -> list[Slot]:
     for index, tensor in enumerate(model.tensors):
         if tensor.dtype in ELEMENT_TYPES:
             writer = writers.get(id(tensor))
-            operator = (writer.index, writer.name) if writer else (None, "")
+            operator: tuple[int | None, str] = (writer.index, writer.name) if writer else (None, "")
             slots.append(Slot(index, tensor.name, *operator, inputs.get(id(tensor)), outputs.get(id(tensor))))
     return slots
 

@@ -140,6 +140,11 @@ def index_in(name: str) -> int | None:
     return int(labelled[1]) if labelled else numbers[0]
 
 
+def names_a_layer(text: str) -> bool:
+    """Whether a line of a log has an index with a label, as "Layer 5" and "tensor[22]" do."""
+    return any(label.search(_plain(text)) for label in (_OPERATOR_LABEL, _TENSOR_LABEL))
+
+
 def uid_in(name: str) -> int | None:
     """The OpenVX operation that a Vivante board's name for a dump tells of."""
     found = re.search(r"(?:^|[_/])uid_([0-9]{1,10})(?![0-9])", name)
@@ -168,7 +173,9 @@ def _readings(
             by_operator.setdefault(slot.operator, []).append(slot)
     if nodes:
         yield _Reading("trace", 0, [by_tensor.get(_traced_tensor(name, nodes), []) for name in names])
-    yield _Reading("output", 2, [_by_place(name, _OUTPUT, slots, "output") for name in names])
+    outputs = [slot for slot in slots if slot.output is not None]
+    placed = [_by_place(name, _OUTPUT, slots, "output") for name in names]
+    yield _Reading("output", 2, [outputs] if len(names) == 1 and not placed[0] else placed)
 
     # A tensor's name and a uid have numbers too, and those are no index.
     numbered = [
@@ -186,9 +193,13 @@ def _readings(
 
     layers = [at for at, name in enumerate(names) if not _INPUT.fullmatch(name)]
     written = [slot for slot in slots if slot.operator is not None]
-    if in_order and len(layers) == len(written):
-        places = dict(zip(layers, written, strict=True))
-        yield _Reading("order", 6, [[places[at]] if at in places else [] for at in range(len(names))])
+    for by, tensors_in_order in (
+        ("order", written),
+        ("output", sorted(outputs, key=lambda slot: slot.output or 0)),
+    ):
+        if in_order and len(layers) == len(tensors_in_order):
+            places = dict(zip(layers, tensors_in_order, strict=True))
+            yield _Reading(by, 6, [[places[at]] if at in places else [] for at in range(len(names))])
 
 
 def _indices(names: list[str]) -> Iterator[tuple[int, list[int | None], list[int | None]]]:

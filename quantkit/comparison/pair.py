@@ -54,6 +54,8 @@ class Pair:
     runtime: str
     #: Whether one side may stop early, as a dump that was cut short does.
     partial: bool = False
+    #: Whether the last axis is known to be the channels, so that the shape need not suggest it.
+    channels_last: bool = False
 
     @property
     def sides(self) -> tuple[Side, Side]:

@@ -27,20 +27,20 @@ _MOST_ON_LINEAR_AXIS = 100
 def draw(pair: Pair, histogram: tuple[Bin, ...], title: str) -> Figure:
     """A figure that belongs to no window, so that a notebook shows it once and a script needs no display."""
     unit = ", in codes" if pair.in_codes else ""
-    errors = _errors(pair)
+    errors = errors_of(pair)
     plane = _plane(pair.shape) if math.prod(pair.shape) == pair.count else None
     panels = 2 if plane is None else 3
-    figure = _new_figure(figsize=(4.2 * panels + 0.6, 4.6), layout="constrained")
+    figure = new_figure(figsize=(4.2 * panels + 0.6, 4.6), layout="constrained")
     axes = figure.subplots(1, panels)
     figure.suptitle(title)
     _draw_histogram(axes[0], histogram, unit)
-    _draw_strips(axes[1], errors, unit)
+    draw_strips(axes[1], errors, unit)
     if plane is not None:
-        _draw_map(axes[2], errors.reshape(pair.shape), plane, unit)
+        draw_map(axes[2], errors.reshape(pair.shape), plane, unit)
     return figure
 
 
-def _new_figure(**settings: Any) -> Figure:
+def new_figure(**settings: Any) -> Figure:
     figure = import_extra("matplotlib.figure", extra="plots", purpose="plotting").Figure(**settings)
 
     def as_png() -> bytes:
@@ -53,7 +53,7 @@ def _new_figure(**settings: Any) -> Figure:
     return figure
 
 
-def _errors(pair: Pair) -> np.ndarray:
+def errors_of(pair: Pair) -> np.ndarray:
     """actual - expected, with 0 where that is not finite."""
     expected, actual = (side.compared[: pair.count] for side in (pair.expected, pair.actual))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -85,7 +85,7 @@ def _draw_histogram(ax: Axes, histogram: tuple[Bin, ...], unit: str) -> None:
     ax.set(xlabel=f"actual - expected{unit}", ylabel="elements")
 
 
-def _draw_strips(ax: Axes, errors: np.ndarray, unit: str) -> None:
+def draw_strips(ax: Axes, errors: np.ndarray, unit: str) -> None:
     width = -(-errors.size // _STRIPS)
     starts = np.arange(0, errors.size, width)
     edges = np.append(starts, errors.size) - 0.5
@@ -100,7 +100,7 @@ def _draw_strips(ax: Axes, errors: np.ndarray, unit: str) -> None:
     ax.locator_params(axis="x", integer=True, nbins=5)
 
 
-def _draw_map(ax: Axes, errors: np.ndarray, plane: tuple[int, int], unit: str) -> None:
+def draw_map(ax: Axes, errors: np.ndarray, plane: tuple[int, int], unit: str) -> None:
     others = tuple(axis for axis in range(errors.ndim) if axis not in plane)
     worst = np.abs(errors).max(axis=others)
     rows, columns = worst.shape

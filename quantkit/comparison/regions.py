@@ -32,7 +32,7 @@ class Region(NamedTuple):
     detail: str
 
 
-def find_regions(wrong: np.ndarray, live: np.ndarray, *, channels_last: bool = False) -> tuple[Region, ...]:
+def find_regions(wrong: np.ndarray, live: np.ndarray, channels_last: bool = False) -> tuple[Region, ...]:
     """The regions that every one of the `wrong` elements lies in; both arrays are masks of one shape.
 
     Only `live` elements are taken to have had a chance of being wrong, so that errors which merely keep
@@ -101,7 +101,7 @@ def _border(wrong: np.ndarray, live: np.ndarray, names: tuple[str, ...]) -> Iter
         return
     plane = names.index("row"), names.index("column")
     others = tuple(axis for axis in range(wrong.ndim) if axis not in plane)
-    hit = wrong.any(axis=others)
+    hit = np.asarray(wrong.any(axis=others))
     rows, columns = hit.shape
     if hit[rows // 2, columns // 2]:
         return

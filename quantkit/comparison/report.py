@@ -122,7 +122,7 @@ class Comparison:
         shape = pair.shape if math.prod(pair.shape) == pair.count else (pair.count,)
         expected, actual = (side.compared[: pair.count].reshape(shape) for side in pair.sides)
         live, wrong = live_elements(expected, actual), expected != actual
-        if regions := find_regions(wrong, live):
+        if regions := find_regions(wrong, live, pair.channels_last):
             return regions
         # Noise may lie everywhere, and still the large errors keep to one part.
         worst = abs(self.worst.actual - self.worst.expected) if self.worst else 0
@@ -130,7 +130,10 @@ class Comparison:
         with np.errstate(all="ignore"):
             wrong &= ~(np.abs(np.subtract(actual, expected, dtype=np.float64)) <= noise)
         beyond = f", for errors above {self._amount(noise)}"
-        return tuple(each._replace(detail=each.detail + beyond) for each in find_regions(wrong, live))
+        return tuple(
+            each._replace(detail=each.detail + beyond)
+            for each in find_regions(wrong, live, pair.channels_last)
+        )
 
     @cached_property
     def warnings(self) -> tuple[QuantkitWarning, ...]:

@@ -106,7 +106,7 @@ class FileComparer(NamedTuple):
             ) from None
         return replace(report, _file_warnings=tuple(file_warnings))
 
-    def count(self, path: FilePath, side: str, tensor: TensorDescription) -> int:
+    def size_of(self, path: FilePath, side: str, tensor: TensorDescription) -> int:
         """How many elements a file has, if it is read as `tensor`."""
         with warnings.catch_warnings(action="ignore", category=QuantkitWarning):
             return self._read(path, side, tensor).values.size
@@ -177,7 +177,7 @@ def compare_files(
 
     >>> qk.save("host.txt", [0.5, -1.0, 2.0])
     >>> qk.save("board.bin", np.array([1, -2, 5], np.int8))
-    >>> compare_files("host.txt", "board.bin", qk.Affine("int8", 0.5)).first
+    >>> qk.compare_files("host.txt", "board.bin", qk.Affine("int8", 0.5)).first
     Element(flat_index=2, coordinates=(2,), expected=4, actual=5)
     """
     described = describe(encoding, like=like, tensor=tensor, shape=shape, runtime=runtime)

@@ -61,10 +61,7 @@ def compare(
     if encoding is not None:
         check_encoding(encoding)
     find_runtime(runtime)
-    if not isinstance(tolerance, Real):
-        raise InvalidTypeError(f"the tolerance must be a number, not {tolerance!r}")
-    if not 0 <= tolerance < math.inf:
-        raise InvalidValueError(f"the tolerance must be finite and not negative, but is {tolerance}")
+    check_tolerance(tolerance)
     if as_integer("top", top) < 1:
         raise InvalidValueError(f"top must be at least 1, but is {top}")
 
@@ -72,6 +69,13 @@ def compare(
         return _report(
             make_pair(expected, actual, encoding, runtime, bool(partial)), float(tolerance), top, bool(strict)
         )
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not isinstance(tolerance, Real):
+        raise InvalidTypeError(f"the tolerance must be a number, not {tolerance!r}")
+    if not 0 <= tolerance < math.inf:
+        raise InvalidValueError(f"the tolerance must be finite and not negative, but is {tolerance}")
 
 
 def _report(pair: Pair, tolerance: float, top: int, strict: bool) -> Comparison:

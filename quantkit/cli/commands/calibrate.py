@@ -4,14 +4,13 @@ from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-import typer
 
 from quantkit.calibration.calibrate import METHODS, TYPES
 from quantkit.calibration.sample_files import FileCalibrator
 from quantkit.cli._console import print_json, print_table, progress, say
 from quantkit.cli._convert_options import SourceOptions
 from quantkit.cli._files import ImageInputOptions, with_progress
-from quantkit.cli._options import Json, encoding_flags, option, parse_shape
+from quantkit.cli._options import Json, argument, encoding_flags, option, parse_shape
 from quantkit.cli._picture import check_picture, save_picture
 
 EXAMPLES = (
@@ -27,7 +26,7 @@ _scheme_option = partial(option, group="Scheme")
 def command(
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="IN...", help="Tensor files, folders of them, or - for standard input."),
+        argument("IN...", help="Tensor files, folders of them, or - for standard input."),
     ],
     to: Annotated[str, option("--to", "TYPE", help=f"The type of the codes: {', '.join(TYPES)}.")],
     source: SourceOptions,

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING, Annotated, Any
 
 from quantkit.cli._comparing import PairBy, Partial, Strict, Trace, parse_tolerance, print_report
 from quantkit.cli._console import note, progress, report_error
 from quantkit.cli._files import ImageInputOptions
-from quantkit.cli._options import Dtype, EncodingOptions, Json, option, refuse_unused
+from quantkit.cli._options import Dtype, EncodingOptions, Json, argument, option, refuse_unused
 from quantkit.cli._picture import check_picture, save_picture
 from quantkit.errors import InvalidValueError
 from quantkit.files.names import file_of
@@ -26,14 +24,14 @@ EXAMPLES = (
 )
 
 
-def _own_type(side: str) -> typer.models.OptionInfo:
+def _own_type(side: str) -> Any:
     help = f"The type of {side.upper()} alone: an integer type for codes, a float type for real values."
     return option(f"--{side}-dtype", "TYPE", help=help, group="Files")
 
 
 def command(
-    expected: Annotated[str, typer.Argument(metavar="EXPECTED", help="The host's file or folder, or -.")],
-    actual: Annotated[str, typer.Argument(metavar="ACTUAL", help="The board's file or folder, or -.")],
+    expected: Annotated[str, argument("EXPECTED", help="The host's file or folder, or -.")],
+    actual: Annotated[str, argument("ACTUAL", help="The board's file or folder, or -.")],
     encoding: EncodingOptions,
     reading: ImageInputOptions,
     dtype: Dtype = None,
@@ -55,7 +53,7 @@ def command(
     ] = None,
     trace: Trace = None,
     pair_by: PairBy = None,
-) -> None:
+) -> int:
     """Compare two tensor files, or two folders of layer dumps, and name the likely cause.
 
     Text holds codes if its name says so or all its numbers are written as integers. --like means the
@@ -88,7 +86,7 @@ def command(
         note(f"no layer is beyond tolerance, so {plot} was not drawn")
     elif plot is not None and first is not None:
         save_picture(first.plot(), plot)
-    raise typer.Exit(status)
+    return status
 
 
 def _with_progress(layers: "list[FolderLayer]") -> "Iterator[FolderLayer]":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TypeVar
 
@@ -122,7 +122,7 @@ def _residual(case: Case, dense: Side, buffer: Side, place: Placement, indices: 
     return np.where(places < buffer.size, left, np.nan)
 
 
-def _likeliest(case: Case, dense: Side, buffer: Side, placements: dict[Key, Placement]) -> list[Key]:
+def _likeliest(case: Case, dense: Side, buffer: Side, placements: Mapping[Key, Placement]) -> list[Key]:
     """The few placements that fit best, of those that find at least half of the tensor in the buffer."""
     middle = np.array([dense.size // 2])
     keys = [key for key, place in placements.items() if place(middle)[0] < buffer.size]
@@ -130,6 +130,6 @@ def _likeliest(case: Case, dense: Side, buffer: Side, placements: dict[Key, Plac
 
     def error(key: Key) -> float:
         left = np.abs(_residual(case, dense, buffer, placements[key], probes))
-        return float(np.nansum(left)) / max(np.count_nonzero(~np.isnan(left)), 1)
+        return float(np.nansum(left)) / max(int(np.count_nonzero(~np.isnan(left))), 1)
 
     return sorted(keys, key=error)[:_FINALISTS]

@@ -189,7 +189,7 @@ def best_splits() -> Kernel:
         for at in range(scales.size):
             fewest, most = 0, steps
             # Neighbouring scales mostly have the same answer, so the search looks there first.
-            guess = np.int64(below[at - 1]) if at else -1
+            guess = int(below[at - 1]) if at else -1
             while fewest < most:
                 middle = (fewest + most) >> 1
                 if fewest <= guess <= most:

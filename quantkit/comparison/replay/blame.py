@@ -1,0 +1,255 @@
+"""From a dump that differs to the operator at fault, and the cause."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from quantkit.comparison.diagnosis import Cause
+from quantkit.comparison.replay.faults import Fault, Subject, evidence, families, find_faults, predicted
+from quantkit.comparison.replay.faults.stale import find_unwritten
+from quantkit.comparison.replay.faults.subject import EVERY_ROW, PLAUSIBLE
+from quantkit.comparison.replay.placing import Placed
+from quantkit.comparison.replay.walk import Tensors, Walk, agrees, operands, run_through, stretch
+from quantkit.comparison.report import Comparison
+from quantkit.comparison.tensors import compare
+from quantkit.errors import Hint, InvalidValueError, QuantkitError
+from quantkit.graph import Node
+from quantkit.interpreter.operations import Operation
+from quantkit.ops.plan import Plan
+from quantkit.ops.table import prepare
+from quantkit.runtimes import find_runtime
+
+# Causes that may lie in how a tensor was dumped, when the board itself went on with the right one.
+_OF_STORAGE = (
+    "layout",
+    "channel-blocks",
+    "padded-rows",
+    "signedness",
+    "byte-order",
+    "offset",
+    "int16-as-int8",
+)
+# Trying one fault in every operator of a stretch computes at most this many codes, or the search is left out.
+_MOST_CODES_IN_A_STRETCH = 3_000_000
+# A stretch has thousands of faults, and later layers blur them, so each needs more evidence.
+_STRETCH_BITS = 10
+_MOST_FRUITLESS_SEARCHES = 3
+_UNWRITTEN_FIX = (
+    "check the loop's bounds and its tail, the size of the copy or DMA, and that caches are flushed"
+)
+
+
+class Finding(NamedTuple):
+    """What is known of one dump that differs."""
+
+    comparison: Comparison
+    causes: tuple[Cause, ...]
+    #: The operator at fault, if it is known, and otherwise the one that wrote the dump.
+    node: Node
+    #: The operators that may be at fault. More than one if layers were not dumped and no cause tells.
+    in_doubt: tuple[Node, ...]
+    #: Whether the causes are faults of the operator, and not just descriptions of the tensor.
+    is_inside: bool = False
+    #: Whether later layers show that the board held the right tensor, so that only its dump is wrong.
+    only_the_dump: bool = False
+
+
+@dataclass
+class Investigation:
+    """Looks into the dumps that differ, in the order of the network."""
+
+    #: The best pass, and then those of other runtimes that match as many dumps.
+    walks: Sequence[Walk]
+    dumps: Mapping[int, Placed]
+    #: All the runtimes that suit the model, whether or not they were tried.
+    runtimes: Sequence[str]
+    partial: bool
+    tolerance: float
+    findings: dict[int, Finding] = field(default_factory=dict)
+    _computed: dict[int, np.ndarray] = field(default_factory=dict)
+    _fruitless: int = 0
+
+    def run(self) -> None:
+        """Fill `findings`."""
+        best = self.walks[0]
+        for operation in best.interpreter.operations:
+            # An add of two dumps that are in the wrong layout agrees with its own dump, which is so too.
+            sources = [self.findings.get(each.id) for each in operation.operands]
+            inherits = any(each and each.only_the_dump and each.causes for each in sources)
+            for id in (each.id for each in operation.node.outputs):
+                if id in best.differing or (inherits and id in self.dumps and id in best.computed):
+                    self._look_into(id)
+
+    def _look_into(self, tensor: int) -> None:
+        """Add the finding for the tensor with this id, unless an earlier dump alone is to blame."""
+        best, dump = self.walks[0], self.dumps[tensor]
+        operations = stretch(best.interpreter.operations, tensor, self.dumps)
+        computed = self._computed[tensor] = best.computed[tensor]
+        comparison = None
+        # If this layer follows from what an earlier one should have been, that one was merely dumped wrongly.
+        doubted = {each.id for operation in operations for each in operation.operands} & self.findings.keys()
+        if doubted := {id for id in doubted if self.dumps[id].is_whole}:
+            retried = run_through(operations, best.fed | {id: self._computed[id] for id in doubted})[tensor]
+            kinds = {cause.kind for id in doubted for cause in self.findings[id].causes} & set(_OF_STORAGE)
+            again = compare_dump(retried, dump, self.partial, self.tolerance) if kinds else None
+            if agrees(retried, dump.values) or (again and kinds & {cause.kind for cause in exact(again)}):
+                self.findings |= {id: self.findings[id]._replace(only_the_dump=True) for id in doubted}
+                if agrees(retried, dump.values):
+                    return
+                self._computed[tensor], comparison = retried, again
+        is_settled = comparison is not None
+        if not (is_settled or tensor in best.differing):
+            return
+        comparison = comparison or compare_dump(computed, dump, self.partial, self.tolerance)
+        nodes = tuple(each.node for each in operations if not each.is_constant) or (operations[-1].node,)
+        finding = Finding(comparison, exact(comparison), nodes[-1], nodes)
+        can_search = dump.values.dtype.kind in "iu" and dump.values.size <= computed.size
+        if (
+            can_search
+            and not (is_settled or comparison.passed)
+            and self._fruitless < _MOST_FRUITLESS_SEARCHES
+        ):
+            finding = self._searched(finding, tensor)
+            self._fruitless += not finding.causes
+        self.findings[tensor] = finding
+
+    def _searched(self, finding: Finding, tensor: int) -> Finding:
+        dump, of_tensor = self.dumps[tensor], finding.causes
+        for walk in self._distinct_walks(tensor):
+            last = stretch(walk.interpreter.operations, tensor, self.dumps)[-1]
+            if faults := self._faults_in(walk, last, dump):
+                return _blaming(finding, last.node, faults, also=of_tensor)
+        best = self.walks[0]
+        if of_tensor:
+            return finding._replace(in_doubt=finding.in_doubt[-1:])
+        if dump.is_whole and (detail := self._unwritten(best.computed[tensor], dump)):
+            fault = Fault("unwritten", detail, _UNWRITTEN_FIX, 0, np.asarray)
+            return _blaming(finding, finding.node, [fault])
+        for walk in self._distinct_walks(tensor)[:2]:
+            if found := self._fault_in_stretch(
+                walk, stretch(walk.interpreter.operations, tensor, self.dumps), dump
+            ):
+                return _blaming(finding, found[0], [found[1]])
+        return finding
+
+    def _distinct_walks(self, tensor: int) -> list[Walk]:
+        """Runtimes that the other dumps cannot tell apart may still compute this one differently."""
+        walks: dict[object, Walk] = {}
+        for walk in self.walks:
+            plan = stretch(walk.interpreter.operations, tensor, self.dumps)[-1].plan
+            stage = getattr(plan, "stage", plan)
+            walks.setdefault(
+                (type(stage), getattr(stage, "rounding", ""), walk.computed[tensor].tobytes()), walk
+            )
+        return list(walks.values())
+
+    def _faults_in(self, walk: Walk, operation: Operation, dump: Placed) -> list[Fault]:
+        if len(operation.node.outputs) > 1 or operation.is_constant:
+            return []
+        subject = self._subject(walk, operation, dump.values)
+        return find_faults(subject) if subject.wrong.any() else []
+
+    def _subject(self, walk: Walk, operation: Operation, dump: np.ndarray | None) -> Subject:
+        node, given = operation.node, {each.id for each in walk.interpreter.graph.inputs} - self.dumps.keys()
+        others = dict(self._other_plans(node, walk.interpreter.runtime))
+        positions = [at for at, each in enumerate(operation.operands) if each.id in given]
+        expected = walk.computed[node.output.id]
+        return Subject(node, operation.plan, operands(operation, walk.fed), expected, dump, others, positions)
+
+    def _other_plans(self, node: Node, own: str) -> Iterator[tuple[str, Plan]]:
+        for name in self.runtimes:
+            try:
+                if name != own:
+                    yield name, prepare(node, find_runtime(name)).plan
+            except QuantkitError:
+                pass  # that runtime lacks the operator
+
+    def _unwritten(self, computed: np.ndarray, dump: Placed) -> str | None:
+        graph, fed = self.walks[0].interpreter.graph, self.walks[0].fed
+        others = {
+            f"the model's input {at}": fed[each.id] for at, each in enumerate(graph.inputs) if each.id in fed
+        }
+        for node in graph.nodes:
+            if dump.tensor.id in (each.id for each in node.outputs):
+                break
+            others |= {str(node): fed[each.id] for each in node.outputs if each.id in fed}
+        encoding = dump.tensor.encoding
+        zero_point = encoding.zero_point if encoding and isinstance(encoding.zero_point, int) else None
+        return find_unwritten(computed, dump.as_input(), zero_point, dict(reversed(others.items())))
+
+    def _fault_in_stretch(
+        self, walk: Walk, operations: list[Operation], dump: Placed
+    ) -> tuple[Node, Fault] | None:
+        """The one fault in an operator that was not dumped that reproduces the dump, if there is just one."""
+        sizes = [math.prod(each.node.outputs[0].shape) for each in operations]
+        if sum(size * (at + 1) for at, size in enumerate(sizes)) > _MOST_CODES_IN_A_STRETCH:
+            return None
+        bits = (
+            evidence(walk.computed[dump.tensor.id].reshape(-1)[: dump.values.size], dump.values)
+            - _STRETCH_BITS
+        )
+        found: dict[tuple[Node, str], Fault] = {}
+        for at, operation in enumerate(operations[:-1]):
+            tensor = operation.node.outputs[0]
+            if len(operation.node.outputs) > 1 or operation.is_constant or tensor.dtype.kind not in "iu":
+                continue
+            subject, start = self._subject(walk, operation, None), self.dumps.get(tensor.id)
+            for fault, output in _distinct_outputs(subject, min(bits, PLAUSIBLE + 1)):
+                if start is None or agrees(output, start.values):
+                    known: Tensors = walk.fed | {tensor.id: output}
+                    if agrees(run_through(operations[at + 1 :], known)[dump.tensor.id], dump.values):
+                        found.setdefault((operation.node, fault.kind), fault)
+        return next(((node, fault) for (node, _), fault in found.items() if len(found) == 1), None)
+
+
+def _distinct_outputs(subject: Subject, most_price: float) -> Iterator[tuple[Fault, np.ndarray]]:
+    seen = {subject.expected.tobytes()}
+    faults = (fault for family in families(subject) for fault in family if fault.price <= most_price)
+    for fault in sorted(faults, key=lambda fault: fault.price):
+        codes = predicted(fault.predict, EVERY_ROW).astype(subject.expected.dtype)
+        if (key := codes.tobytes()) not in seen:
+            seen.add(key)
+            yield fault, codes.reshape(subject.expected.shape)
+
+
+def _blaming(finding: Finding, node: Node, faults: list[Fault], also: Sequence[Cause] = ()) -> Finding:
+    report = finding.comparison
+    counts: Any = report.count, report.differing, report.differing, 0, 0.0
+    causes = [Cause(fault.kind, fault.detail, fault.fix, dict(fault.parameters), *counts) for fault in faults]
+    causes += [cause for cause in also if all(cause.kind != fault.kind for fault in faults)]
+    return finding._replace(causes=tuple(causes), node=node, in_doubt=(node,), is_inside=True)
+
+
+def exact(comparison: Comparison) -> tuple[Cause, ...]:
+    """The causes of a comparison that leave no difference."""
+    return tuple(cause for cause in comparison.causes if cause.remaining == 0)
+
+
+def compare_dump(computed: np.ndarray, dump: Placed, partial: bool, tolerance: float) -> Comparison:
+    """A tensor against its dump. A dump of another size is refused, unless a cause accounts for that."""
+    is_cut = partial and dump.values.size < computed.size
+    values = dump.values.reshape(computed.shape) if dump.is_whole else dump.values
+    try:
+        report = compare(
+            computed, values, dump.tensor.encoding, runtime="tflite", tolerance=tolerance, partial=is_cut
+        )
+    except InvalidValueError:
+        if dump.is_whole:
+            raise
+        raise wrong_size(dump) from None
+    return replace(report, _pair=replace(report._pair, channels_last=True))
+
+
+def wrong_size(dump: Placed) -> InvalidValueError:
+    size = math.prod(dump.tensor.shape)
+    advice = ("; if it was cut short, give ", Hint("partial", True)) if 0 < dump.values.size < size else ()
+    return InvalidValueError(
+        f"{dump.label} holds {dump.values.size:,} values, but its tensor {dump.tensor.name!r} has shape "
+        f"{dump.tensor.shape}, which needs {size:,}",
+        *advice,
+    )
