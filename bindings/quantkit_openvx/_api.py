@@ -10,7 +10,10 @@ TYPE_SCALAR, TYPE_ARRAY, TYPE_IMAGE, TYPE_TENSOR = 0x80D, 0x80E, 0x80F, 0x815
 QUANT_NONE, QUANT_FIXED_POINT, QUANT_AFFINE, QUANT_PER_CHANNEL = range(4)
 READ_ONLY, WRITE_ONLY = 0x11001, 0x11002
 HOST_MEMORY = 0xE001
-SATURATE = 0xA001
+SATURATE, ROUND_TO_EVEN, ROUND_SIZES_DOWN, PAD_WITH_CONSTANT = 0xA001, 0x12002, 0x1A000, 0x70C000
+NEAREST, BILINEAR = 0x4000, 0x4001
+MAX_POOL, AVERAGE_POOL, AVERAGE_POOL_WITHOUT_PADDING = 0x1B000, 0x1B001, 0x71B001
+STATIC = 0
 INPUT = 0
 MAX_RANK = 6
 
@@ -25,6 +28,7 @@ ARRAY_ITEM_TYPE, ARRAY_LENGTH, ARRAY_CAPACITY = 0x80E00, 0x80E01, 0x80E02
 IMAGE_WIDTH, IMAGE_HEIGHT, IMAGE_FORMAT = 0x80F00, 0x80F01, 0x80F02
 TENSOR_RANK, TENSOR_DIMS, TENSOR_TYPE, TENSOR_POSITION = 0x81500, 0x81501, 0x81502, 0x81503
 TENSOR_QUANT_FORMAT, TENSOR_ZERO_POINT, TENSOR_SCALE = 0x781500, 0x781501, 0x781502
+TENSOR_LIFETIME = 0x781505
 
 
 class _AffineData(ctypes.Structure):
@@ -41,12 +45,21 @@ class _PerChannelData(ctypes.Structure):
     )
 
 
+class _PerGroupData(ctypes.Structure):
+    _fields_ = (
+        ("_axis_and_sizes", c_int32 * 3),
+        ("_scales", c_void_p),
+        ("_count", c_int32),
+        ("_zeros", c_void_p),
+    )
+
+
 class _QuantData(ctypes.Union):
     _fields_ = (
         ("position", c_int8),
         ("affine", _AffineData),
         ("per_channel", _PerChannelData),
-        ("_per_group", c_int8 * 40),
+        ("_per_group", _PerGroupData),
     )
 
 
@@ -59,6 +72,57 @@ class TensorCreateParams(ctypes.Structure):
         ("quant", _QuantData),
         ("sparsity", c_int32),
     )
+
+
+# A board's driver refuses any size but its own. Up to release 6.4.15 the structure ends with the per-channel
+# fields; per-group fields and then sparsity came later. Each is the start of the next.
+_TENSOR_PARAMS_SIZES = (
+    TensorCreateParams.quant.offset + ctypes.sizeof(_PerChannelData),
+    ctypes.sizeof(TensorCreateParams),
+    TensorCreateParams.sparsity.offset,
+)
+
+
+class _KhronosConvolution(ctypes.Structure):
+    _fields_ = (
+        *((name, c_size_t) for name in ("left", "top")),
+        *((name, c_int32) for name in ("overflow", "rounding", "size_rounding")),
+        *((name, c_size_t) for name in ("gap_x", "gap_y")),
+    )
+
+
+class _PaddedConvolution(ctypes.Structure):
+    _fields_ = (
+        ("khronos", _KhronosConvolution),
+        *((name, c_size_t) for name in ("right", "bottom")),
+        ("pad_mode", c_int32),
+        ("pad_value", c_void_p),
+    )
+
+
+class ConvolutionParams(ctypes.Structure):
+    _fields_ = (
+        ("padded", _PaddedConvolution),
+        *((name, c_uint32) for name in ("stride_x", "stride_y")),
+        ("depth_multiplier", c_int32),
+    )
+
+
+class PoolingParams(ctypes.Structure):
+    _fields_ = (
+        ("kind", c_int32),
+        *((name, c_uint32) for name in ("width", "height", "left", "right", "top", "bottom")),
+        ("size_rounding", c_int32),
+        *((name, c_uint32) for name in ("stride_x", "stride_y")),
+    )
+
+
+class SoftmaxParams(ctypes.Structure):
+    _fields_ = (("beta", c_float), ("axis", c_int32))
+
+
+class ResizeParams(ctypes.Structure):
+    _fields_ = tuple((name, c_int32) for name in ("method", "align_corners", "half_pixel_centers"))
 
 
 class ImageAddressing(ctypes.Structure):
@@ -81,6 +145,18 @@ _RETURN_OBJECT = {
     "vxCreateGraph": (_ref,),
     "vxCreateGenericNode": (_ref, _ref),
     "vxTensorAddNode": (_ref, _ref, _ref, _enum, _ref),
+    "vxTensorSubtractNode": (_ref, _ref, _ref, _enum, _ref),
+    "vxTensorMultiplyNode": (_ref, _ref, _ref, _ref, _enum, _enum, _ref),
+    "vxTensorCopyNode": (_ref, _ref, _ref),
+    "vxConvolutionLayer": (_ref, _ref, _ref, _ref, _ptr, _size, _ref),
+    "vxFullyConnectedLayer": (_ref, _ref, _ref, _ref, _enum, _enum, _ref),
+    "vxActivationLayer": (_ref, _ref, _enum, c_float, c_float, _ref),
+    "vxLeakyReluLayer": (_ref, _ref, c_float, _ref),
+    **dict.fromkeys(
+        ("vxPoolingLayer2", "vxSoftmaxLayer2", "vxTensorScaleNode", "vxConcatIndefiniteLayer"),
+        (_ref, _ref, _ptr, _size, _ref),
+    ),
+    "vxCreateTensorObjectArray": (_ref, _u32, _ptr),
     "vxImportKernelFromURL": (_ref, c_char_p, _ptr),
     "vxGetKernelParameterByIndex": (_ref, _u32),
     "vxCreateTensor2": (_ref, _ptr, _size),
@@ -92,6 +168,8 @@ _RETURN_OBJECT = {
 _RETURN_STATUS = {
     **{f"vxRelease{name}": (_ptr,) for name in _OBJECTS},
     **{f"vxQuery{name}": _QUERY for name in (*_OBJECTS, "MetaFormatAttribute")},
+    "vxReleaseObjectArray": (_ptr,),
+    "vxSetTensorAttribute": _QUERY,
     "vxGetStatus": (_ref,),
     "vxSetParameterByIndex": (_ref, _u32, _ref),
     "vxVerifyGraph": (_ref,),
@@ -113,13 +191,30 @@ class Api:
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
+        self._tensor_params_sizes: tuple[int, ...] = _TENSOR_PARAMS_SIZES
+
+    def has(self, name: str) -> bool:
+        """Whether the library has this function."""
+        return hasattr(self._library, name)
+
+    def create_tensor(self, context: int, params: TensorCreateParams) -> int:
+        """vxCreateTensor2, with the size that this driver takes. The first tensor settles which that is."""
+        for size in self._tensor_params_sizes:
+            try:
+                tensor = self.vxCreateTensor2(context, ctypes.byref(params), size)
+            except StatusError as error:
+                refusal = error
+            else:
+                self._tensor_params_sizes = (size,)
+                return tensor
+        raise refusal
 
     def __getattr__(self, name: str) -> Any:
         # Bound on first use, so that an older driver is refused only for what it really lacks.
         creates = name in _RETURN_OBJECT
         if not creates and name not in _RETURN_STATUS:
             raise AttributeError(name)
-        if not hasattr(self._library, name):
+        if not self.has(name):
             raise DriverError(f"{self._library._name} has no {name}; a newer Vivante driver is needed")
         function: Any = self._library[name]
         function.argtypes = (_RETURN_OBJECT if creates else _RETURN_STATUS)[name]

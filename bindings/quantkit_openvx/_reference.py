@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
 from quantkit_openvx.errors import StatusError, UsageError
 
@@ -46,6 +46,8 @@ class Handle:
         self.value = value
         #: Memory that the driver points into for as long as the reference lives.
         self.buffer: bytes | None = None
+        #: A temporary file that it reads for as long.
+        self.file: IO[bytes] | None = None
         self._release = release
         self._holders = 1
         self._held: dict[Hashable, Handle] = {}
@@ -68,6 +70,8 @@ class Handle:
             with suppress(StatusError):  # nothing can be done about it, and a finalizer cannot raise
                 self._release(ctypes.byref(ctypes.c_void_p(self.value)))
             self.buffer = None
+            if self.file:
+                self.file.close()
             while self._held:
                 self._held.popitem()[1].drop()
 

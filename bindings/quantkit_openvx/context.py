@@ -13,6 +13,12 @@ class Context(Reference):
 
     `target` is the id of the NPU to emulate, and is ignored on hardware. The first context of a process
     settles it; the default is the one that VSIMULATOR_CONFIG names, or else 0xBA.
+
+    >>> import quantkit_openvx as vx
+    >>> with vx.Context() as context:
+    ...     tensor = vx.Tensor(context, (2, 3), "float32")
+    >>> tensor.closed
+    True
     """
 
     driver: Driver

@@ -32,6 +32,8 @@ class Data(Reference, ABC):
     spec: Spec
     #: Whether a write or a graph has given it values.
     written = False
+    #: Whether it is a layer's weights or bias, which the driver packs once and never reads again.
+    constant = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,16 +60,31 @@ class Data(Reference, ABC):
         return self.spec.quantization
 
     def read(self) -> np.ndarray:
-        """A copy of the elements."""
+        """A copy of the elements.
+
+        >>> import quantkit_openvx as vx
+        >>> vx.Scalar(vx.Context(), "int32", 7).read().item()
+        7
+        """
         with self._using() as handle:
             if not self.written:
                 raise UsageError(f"this {self.spec.kind} has not been written yet")
             return self._read(handle)
 
     def write(self, values: ArrayLike) -> None:
-        """Replace the elements with `values`, of this shape or flat. Nothing is rounded or wrapped."""
+        """Replace the elements with `values`, of this shape or flat. Nothing is rounded or wrapped.
+
+        An array must have the object's `dtype`. Python's numbers are taken wherever they fit.
+
+        >>> import quantkit_openvx as vx
+        >>> vx.Tensor(vx.Context(), (2,), "uint8").write([1, 256])
+        Traceback (most recent call last):
+        quantkit_openvx.errors.UsageError: 256 is not a uint8 value
+        """
         elements = self._fitted(_as_elements(values, self.spec))
         with self._using() as handle:
+            if self.constant:
+                raise UsageError("a layer's weights and bias cannot be changed once it is added")
             self._write(handle, elements)
             self.written = True
 
@@ -98,7 +115,7 @@ def _as_elements(values: ArrayLike, spec: Spec) -> np.ndarray:
         return array.view(spec.dtype)
     if array.dtype == bool and spec.element_type in ("bool", "bool8"):
         return array.astype(spec.dtype)
-    held_as_bits = "float" in spec.element_type and spec.dtype.kind != "f"
+    held_as_bits = spec.is_float and spec.dtype.kind != "f"
     if hasattr(values, "dtype") or array.dtype.kind not in "biuf" or held_as_bits:
         raise UsageError(f"the values have type {array.dtype}, and the {spec.kind} takes {spec.dtype}")
     # Python's numbers have no width of their own, so they are taken where they fit.
@@ -117,7 +134,20 @@ def _checked(spec: Spec) -> Spec:
 
 
 class Tensor(Data):
-    """A tensor of 1 to 6 dimensions."""
+    """A tensor of 1 to 6 dimensions.
+
+    Args:
+        context: The context that it lives in.
+        shape: In NumPy's order.
+        dtype: A NumPy type, or a name such as "uint8" or "bfloat16".
+        quantization: An `Affine`, `FixedPoint` or `PerChannel`, or None.
+
+    >>> import quantkit_openvx as vx
+    >>> tensor = vx.Tensor(vx.Context(), (2, 2), "int8", vx.Affine(scale=0.5, zero_point=-3))
+    >>> tensor.write([[1, 2], [3, 4]])
+    >>> tensor.read().tolist(), tensor.nbytes
+    ([[1, 2], [3, 4]], 4)
+    """
 
     def __init__(
         self, context: Context, shape: Sequence[int], dtype: DTypeLike, quantization: Quantization = None
@@ -131,11 +161,19 @@ class Tensor(Data):
         params = formats.tensor_create_params(wanted, from_network=from_network)
         with context_handle(context) as owner:
             api = context._api
-            tensor = api.vxCreateTensor2(owner, byref(params), ctypes.sizeof(params))
+            tensor = api.create_tensor(owner, params)
             super().__init__(api, tensor, "Tensor", context)
             self.spec = formats.query_tensor_spec(partial(_api.query, api.vxQueryTensor, tensor), c_uint32)
         if self.shape != wanted.shape:
             raise DriverError("this driver was built with 40-bit addresses, whose tensors are not supported")
+        if isinstance(wanted.quantization, formats.PerChannel):
+            self._channel_axis = wanted.quantization.axis % len(self.shape)  # the driver does not report it
+
+    def _make_constant(self) -> None:
+        static = c_int32(_api.STATIC)
+        with self._using() as tensor:
+            self._api.vxSetTensorAttribute(tensor, _api.TENSOR_LIFETIME, byref(static), ctypes.sizeof(static))
+            self.constant = True
 
     def _read(self, handle: int) -> np.ndarray:
         elements = np.empty(self.shape, self.dtype)
@@ -155,7 +193,15 @@ class Tensor(Data):
 
 
 class Image(Data):
-    """An image of one plane, of shape (height, width), or (height, width, channels) for RGB2 and RGBA."""
+    """An image of one plane, of shape (height, width), or (height, width, channels) for RGB2 and RGBA.
+
+    `format` is U008, U016, S016, U032, S032, F032, RGB2 or RGBA.
+
+    >>> import quantkit_openvx as vx
+    >>> image = vx.Image(vx.Context(), width=4, height=2, format="RGB2")
+    >>> image.shape, image.element_type
+    ((2, 4, 3), 'uint8')
+    """
 
     format: str
 
@@ -179,7 +225,14 @@ class Image(Data):
         self.format = code.to_bytes(4, "little").decode()
 
     def region(self, left: int, top: int, width: int, height: int) -> Image:
-        """An image that shares a rectangle of this one's pixels, which must have been written."""
+        """An image that shares a rectangle of this one's pixels, which must have been written.
+
+        >>> import quantkit_openvx as vx
+        >>> image = vx.Image(vx.Context(), width=3, height=2)
+        >>> image.write([[1, 2, 3], [4, 5, 6]])
+        >>> image.region(left=1, top=1, width=2, height=1).read().tolist()
+        [[5, 6]]
+        """
         rows, columns = self.shape[:2]
         left, top = whole_number("left", left, 0, columns - 1), whole_number("top", top, 0, rows - 1)
         right = left + whole_number("the width", width, 1, columns - left)
@@ -222,7 +275,14 @@ class Image(Data):
 
 
 class Array(Data):
-    """A list of up to `capacity` numbers. It starts empty, and `write` sets its length."""
+    """A list of up to `capacity` numbers. It starts empty, and `write` sets its length.
+
+    >>> import quantkit_openvx as vx
+    >>> array = vx.Array(vx.Context(), capacity=5, dtype="int16")
+    >>> array.write([7, 8])
+    >>> array.length, array.read().tolist()
+    (2, [7, 8])
+    """
 
     def __init__(self, context: Context, capacity: int, dtype: DTypeLike) -> None:
         wanted = _checked(Spec("array", (capacity,), formats.element_name(dtype)))
@@ -266,7 +326,12 @@ class Array(Data):
 
 
 class Scalar(Data):
-    """One number, of shape ()."""
+    """One number of type `dtype`, with shape (). It must be written before use, unless `value` is given.
+
+    >>> import quantkit_openvx as vx
+    >>> vx.Scalar(vx.Context(), "float32", 0.5).read().item()
+    0.5
+    """
 
     def __init__(self, context: Context, dtype: DTypeLike, value: ArrayLike | None = None) -> None:
         code = formats.element_code(formats.element_name(dtype))

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,10 @@ EMULATOR_LIBRARIES = tuple(
 )
 
 _LIBRARY_NAMES = ("libOpenVX.so", "libOpenVX.so.1")
-_SYSTEM_FOLDERS = ("/usr/local/lib", "/usr/lib/{multiarch}", "/usr/lib64", "/usr/lib", "/lib", "/vendor/lib")
+_SYSTEM_FOLDERS = (
+    *("/usr/local/lib", "/usr/lib/{multiarch}", "/usr/lib64", "/usr/lib", "/lib"),
+    "/vendor/lib64" if sys.maxsize > 2**32 else "/vendor/lib",  # Android has both, and only one can load
+)
 _VIVANTE_EXTENSIONS = ("vxCreateTensor2", "vxImportKernelFromURL")
 _DEFAULT_TARGET = 0xBA
 _LONGEST_NAME = 80
@@ -56,7 +60,11 @@ def emulator_folder() -> Path:
 
 
 def find_driver() -> Driver:
-    """What QUANTKIT_OPENVX names, else the installed emulator, else the system's library. Loads nothing."""
+    """What QUANTKIT_OPENVX names, else the installed emulator, else the system's library. Loads nothing.
+
+    >>> find_driver().library.name
+    'libOpenVX.so'
+    """
     if named := os.environ.get(VARIABLE):
         path = Path(named).expanduser().absolute()
         if library := path if path.is_file() else _library_in(path / "lib", path):

@@ -18,6 +18,7 @@ class _Element(NamedTuple):
     code: int
     #: The NumPy type that holds it. Types that NumPy lacks are held as their bits.
     storage: str
+    is_float: bool = False
 
 
 _ELEMENTS = {
@@ -30,14 +31,14 @@ _ELEMENTS = {
     "uint32": _Element(0x7, "uint32"),
     "int64": _Element(0x8, "int64"),
     "uint64": _Element(0x9, "uint64"),
-    "float32": _Element(0xA, "float32"),
-    "float64": _Element(0xB, "float64"),
-    "float16": _Element(0xF, "float16"),
+    "float32": _Element(0xA, "float32", is_float=True),
+    "float64": _Element(0xB, "float64", is_float=True),
+    "float16": _Element(0xF, "float16", is_float=True),
     "bool": _Element(0x10, "int32"),
     "bool8": _Element(0x11, "uint8"),
-    "bfloat16": _Element(0x81A, "uint16"),
-    "float8_e4m3": _Element(0x81E, "uint8"),
-    "float8_e5m2": _Element(0x81F, "uint8"),
+    "bfloat16": _Element(0x81A, "uint16", is_float=True),
+    "float8_e4m3": _Element(0x81E, "uint8", is_float=True),
+    "float8_e5m2": _Element(0x81F, "uint8", is_float=True),
 }
 _PACKED_ELEMENTS = {0x81C: "int4", 0x81D: "uint4"}
 
@@ -95,6 +96,11 @@ class Spec:
     def dtype(self) -> np.dtype[Any]:
         """The NumPy type that reads and writes use: uint16 for bfloat16, for example."""
         return np.dtype(_ELEMENTS[self.element_type].storage)
+
+    @property
+    def is_float(self) -> bool:
+        """Whether the elements are floats, even if `dtype` holds only their bits."""
+        return _ELEMENTS[self.element_type].is_float
 
     @property
     def element_size(self) -> int:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from quantkit_openvx import _api
 from quantkit_openvx._reference import Reference, context_handle
 from quantkit_openvx.data import Array, Data, Tensor
 from quantkit_openvx.errors import UsageError
 from quantkit_openvx.formats import whole_number
 from quantkit_openvx.kernel import Kernel, Parameter
+from quantkit_openvx.layers import Layers
 
 if TYPE_CHECKING:
     from quantkit_openvx.context import Context
@@ -27,8 +25,19 @@ class _Wiring:
         self.bound: dict[int, Data] = {}
 
 
-class Graph(Reference):
-    """Nodes, and the data objects that connect them."""
+class Graph(Layers):
+    """Nodes, and the data objects that connect them.
+
+    Add layers or imported networks in the order that they run, write the inputs, and call `process`.
+
+    >>> import quantkit_openvx as vx
+    >>> graph = vx.Graph(context := vx.Context())
+    >>> a, b, total = (vx.Tensor(context, (2,), "uint8", vx.Affine(1.0)) for _ in range(3))
+    >>> node = graph.add(a, b, total)
+    >>> a.write([1, 2]); b.write([10, 20]); graph.process()
+    >>> total.read().tolist()
+    [11, 22]
+    """
 
     def __init__(self, context: Context) -> None:
         with context_handle(context) as owner:
@@ -38,7 +47,15 @@ class Graph(Reference):
         self._can_generate = True
 
     def node(self, kernel: Kernel, objects: Sequence[Data] = ()) -> Node:
-        """Add a node that runs an imported network, and bind `objects` to its parameters in order."""
+        """Add a node that runs an imported network, and bind `objects` to its parameters in order.
+
+        >>> import quantkit_openvx as vx
+        >>> graph = vx.Graph(context := vx.Context())
+        >>> a, b, total = (vx.Tensor(context, (2,), "uint8", vx.Affine(1.0)) for _ in range(3))
+        >>> node = graph.add(a, b, total)
+        >>> kernel = vx.Kernel(context, graph.generate([a, b], [total]))
+        >>> node = vx.Graph(context).node(kernel, [a, b, total])
+        """
         with self._using() as graph:
             imported = self._argument(kernel, Kernel)
             for index, data in enumerate(objects):  # first, as a node cannot be taken out again
@@ -50,34 +67,57 @@ class Graph(Reference):
                 node.bind(index, data)
         return node
 
-    def add(self, a: Tensor, b: Tensor, out: Tensor) -> Node:
-        """Add a node that computes `out = a + b`, saturating, with NumPy's broadcasting."""
+    def _operator(
+        self,
+        inputs: Sequence[Tensor],
+        out: Tensor,
+        create: Callable[..., int],
+        constants: Sequence[Tensor | None] = (),
+    ) -> Node:
         with self._using() as graph:
-            first, second, result = (self._argument(tensor, Tensor) for tensor in (a, b, out))
-            if not _broadcast_to(a.shape, b.shape, out.shape):  # the driver would add them regardless
-                raise UsageError(f"shapes {a.shape} and {b.shape} do not broadcast to {out.shape}")
-            parameters = (
-                Parameter(0, "input", a.spec),
-                Parameter(1, "input", b.spec),
-                Parameter(2, "output", out.spec),
+            given = [tensor for tensor in constants if tensor is not None]
+            tensors = [*inputs, *given, out]
+            handles = {tensor: self._argument(tensor, Tensor) for tensor in tensors}
+            if not all(tensor.written for tensor in given):
+                raise UsageError("write the weights and the bias before adding their layer")
+            for tensor in given:
+                tensor._make_constant()
+            parameters = tuple(
+                Parameter(index, "input" if index < len(tensors) - 1 else "output", tensor.spec)
+                for index, tensor in enumerate(tensors)
             )
-            node = Node(
-                self, self._api.vxTensorAddNode(graph, first, second, _api.SATURATE, result), parameters
-            )
-            for parameter, tensor in zip(parameters, (a, b, out), strict=True):
+            arguments = [tensor and handles[tensor] for tensor in (*inputs, *constants, out)]
+            node = Node(self, create(graph, *arguments), parameters)
+            for parameter, tensor in zip(parameters, tensors, strict=True):
                 node._record(parameter, tensor)
             node._rebindable = False
         return node
 
     def verify(self) -> None:
-        """Check and compile the graph. The first `process` does so if need be."""
+        """Check and compile the graph. The first `process` does so if need be.
+
+        >>> import quantkit_openvx as vx
+        >>> graph = vx.Graph(context := vx.Context())
+        >>> a, b, total = (vx.Tensor(context, (2,), "uint8", vx.Affine(1.0)) for _ in range(3))
+        >>> node = graph.add(a, b, total)
+        >>> graph.verify()
+        """
         with self._using() as graph:
             self._checked_ends()
             self._can_generate = False
             self._api.vxVerifyGraph(graph)
 
     def process(self) -> None:
-        """Run the graph, and wait for it. Every input must have been written."""
+        """Run the graph, and wait for it. Every input must have been written.
+
+        >>> import quantkit_openvx as vx
+        >>> graph = vx.Graph(context := vx.Context())
+        >>> a, b, total = (vx.Tensor(context, (2,), "uint8", vx.Affine(1.0)) for _ in range(3))
+        >>> node = graph.add(a, b, total)
+        >>> graph.process()
+        Traceback (most recent call last):
+        quantkit_openvx.errors.UsageError: an input has not been written in full: ...
+        """
         with self._using() as graph:
             inputs, outputs = self._checked_ends()
             for data in inputs:
@@ -92,6 +132,13 @@ class Graph(Reference):
         """Compile the graph into the bytes of a .nb file, with its inputs and outputs in the given order.
 
         It can be done once, to a graph that has not been verified or run.
+
+        >>> import quantkit_openvx as vx
+        >>> graph = vx.Graph(context := vx.Context())
+        >>> a, b, total = (vx.Tensor(context, (2,), "uint8", vx.Affine(1.0)) for _ in range(3))
+        >>> node = graph.add(a, b, total)
+        >>> graph.generate([a, b], [total])[:4]
+        b'VPMN'
         """
         with self._using() as graph:
             if not self._can_generate:
@@ -103,7 +150,8 @@ class Graph(Reference):
             sources, results = self._checked_ends()
             if sorted(map(id, inputs)) != sorted(map(id, sources)):
                 raise UsageError(
-                    "`inputs` must list each tensor that the graph reads and does not write, once"
+                    "`inputs` must list each tensor that the graph reads and does not write, once, "
+                    "and no weights or biases"
                 )
             if not outputs or len(set(outputs)) != len(outputs) or not set(outputs) <= results:
                 raise UsageError("`outputs` must list tensors that the graph writes, each once")
@@ -131,12 +179,14 @@ class Graph(Reference):
                         f"a node writes a {data.spec} that is already read or written; "
                         "give each output its own object, and add nodes in the order that they run"
                     )
+                if parameter.direction == "output" and data.constant:
+                    raise UsageError(f"a node writes a layer's weights or bias, the {data.spec}")
                 (read if parameter.direction == "input" else written).add(data)
-        return read - written, written
+        return {data for data in read - written if not data.constant}, written
 
 
 class Node(Reference):
-    """One step of a graph, from `Graph.node` or `Graph.add`. It stays in the graph when it is closed."""
+    """One step of a graph, from `Graph.node` or a layer. It stays in the graph when it is closed."""
 
     def __init__(self, graph: Graph, node: int, parameters: tuple[Parameter, ...]) -> None:
         super().__init__(graph._api, node, "Node", graph)
@@ -146,7 +196,16 @@ class Node(Reference):
         graph._wirings.append(self._wiring)
 
     def bind(self, index: int, data: Data) -> None:
-        """Make `data` the network's parameter `index`, in place of any other."""
+        """Make `data` the network's parameter `index`, in place of any other.
+
+        >>> import quantkit_openvx as vx
+        >>> graph = vx.Graph(context := vx.Context())
+        >>> a, b, total = (vx.Tensor(context, (2,), "uint8", vx.Affine(1.0)) for _ in range(3))
+        >>> node = graph.add(a, b, total)
+        >>> kernel = vx.Kernel(context, graph.generate([a, b], [total]))
+        >>> node = vx.Graph(context).node(kernel)
+        >>> node.bind(0, a)
+        """
         with self._using() as node:
             if not self._rebindable:
                 raise UsageError("an operator's tensors are fixed when it is added")
@@ -166,10 +225,3 @@ def _check_fit(user: Reference, parameters: tuple[Parameter, ...], index: int, d
     if data.spec != parameter.spec:
         raise UsageError(f"parameter {index} needs a {parameter.spec}, not a {data.spec}")
     return parameter
-
-
-def _broadcast_to(a: tuple[int, ...], b: tuple[int, ...], out: tuple[int, ...]) -> bool:
-    try:
-        return np.broadcast_shapes(a, b) == out
-    except ValueError:
-        return False

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import ctypes
 import os
-import struct
+import tempfile
+from contextlib import ExitStack, suppress
 from ctypes import byref, c_int32, c_size_t, c_uint32, c_void_p
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Literal
 
 import numpy as np
 
-from quantkit_openvx import _api, formats
+from quantkit_openvx import _api, _network_file, formats
 from quantkit_openvx._reference import Reference, context_handle
 from quantkit_openvx.data import Array, Data, Image, Scalar, Tensor
-from quantkit_openvx.errors import DriverError, UsageError
+from quantkit_openvx.errors import DriverError, StatusError, UsageError
 from quantkit_openvx.formats import Spec
 
 if TYPE_CHECKING:
@@ -32,7 +33,13 @@ class Parameter:
     spec: Spec
 
     def create(self, context: Context) -> Data:
-        """A new object that fits this parameter."""
+        """A new object that fits this parameter.
+
+        >>> import quantkit_openvx as vx
+        >>> parameter = vx.Parameter(0, "input", vx.Spec("tensor", (2, 3), "float16"))
+        >>> parameter.create(vx.Context())
+        <float16 tensor of shape (2, 3)>
+        """
         shape, element_type = self.spec.shape, self.spec.element_type
         if self.spec.kind == "scalar":
             return Scalar(context, element_type)
@@ -50,7 +57,16 @@ class Parameter:
 
 
 class Kernel(Reference):
-    """A compiled network (.nb), from the path of its file or from its bytes."""
+    """A compiled network (.nb), from the path of its file or from its bytes.
+
+    >>> import quantkit_openvx as vx
+    >>> graph = vx.Graph(context := vx.Context())
+    >>> a, b, total = (vx.Tensor(context, (2,), "uint8", vx.Affine(1.0)) for _ in range(3))
+    >>> node = graph.add(a, b, total)
+    >>> kernel = vx.Kernel(context, graph.generate([a, b], [total]))
+    >>> [(parameter.direction, parameter.spec.shape) for parameter in kernel.parameters]
+    [('input', (2,)), ('input', (2,)), ('output', (2,))]
+    """
 
     #: The file's stem, or a fixed name for a network from memory.
     name: str
@@ -64,15 +80,15 @@ class Kernel(Reference):
         else:
             raise UsageError(f"expected a network's path or its bytes, not {type(source).__name__}")
         with context_handle(context) as owner:
-            _check_network(network, context.target)
+            _network_file.check(network, context.target)
             api = context._api
-            # Files too go in from memory: the driver misreads names with no folder, and crashes on some.
-            kernel = api.vxImportKernelFromURL(owner, b"vx_vivante_pointer", network)
+            kernel, copy = _import(api, owner, network)
             super().__init__(api, kernel, "Kernel", context)
             self._handle.buffer = network
+            self._handle.file = copy
             ask = partial(_api.query, api.vxQueryKernel, kernel)
             self.name = self.name or ask(_api.KERNEL_NAME, ctypes.c_char * _api.KERNEL_NAME_SIZE).decode()
-            self.parameters = tuple(map(self._query_parameter, range(ask(_api.KERNEL_PARAMETERS, c_uint32))))
+            self.parameters = self._parameters(ask(_api.KERNEL_PARAMETERS, c_uint32), network)
 
     @property
     def inputs(self) -> tuple[Parameter, ...]:
@@ -81,6 +97,14 @@ class Kernel(Reference):
     @property
     def outputs(self) -> tuple[Parameter, ...]:
         return tuple(parameter for parameter in self.parameters if parameter.direction == "output")
+
+    def _parameters(self, count: int, network: bytes) -> tuple[Parameter, ...]:
+        if self._api.has("vxQueryMetaFormatAttribute"):
+            return tuple(map(self._query_parameter, range(count)))
+        listed = _network_file.parameters(network)
+        if len(listed) != count:
+            raise DriverError(f"the driver finds {count} parameters where the file lists {len(listed)}")
+        return tuple(Parameter(index, *entry) for index, entry in enumerate(listed))
 
     def _query_parameter(self, index: int) -> Parameter:
         parameter = self._api.vxGetKernelParameterByIndex(self._handle.value, index)
@@ -110,32 +134,15 @@ class Kernel(Reference):
                 raise DriverError(f"parameters of object type 0x{other:X} are not supported")
 
 
-def _check_network(network: bytes, emulated_target: int | None) -> None:
-    """The driver is not told the length, so it reads past a cut; and it never says why it refuses a file."""
-    if not network.startswith(b"VPMN"):
-        raise UsageError("this is not a compiled network: it does not start with VPMN")
-    try:
-        version, target, stated_size = struct.unpack_from("<II4xQ", network, 4)
-        complete = len(network) >= (stated_size if version >> 16 > 1 else _end_of_sections(network, version))
-    except struct.error:
-        complete = False
-    if not complete:
-        raise UsageError(f"the network is truncated: its header calls for more than {len(network):,} bytes")
-    if emulated_target not in (None, target):
-        raise UsageError(
-            f"the network was compiled for target 0x{target:X}, and this process emulates "
-            f"0x{emulated_target:X}; make its first context with Context(target=0x{target:X})"
-        )
-
-
-def _end_of_sections(network: bytes, version: int) -> int:
-    """Version 1 states no size. It lists up to 27 (offset, size) pairs, ending at the first section."""
-    start = 112 if version < 0x10003 else 368 if version < 0x10008 else 376
-    first, end = len(network) + start + 8, 0
-    for position in range(start, start + 8 * 27, 8):
-        if position + 8 > first:
-            break
-        offset, size = struct.unpack_from("<II", network, position)
-        if size:
-            first, end = min(first, offset), max(end, offset + size)
-    return end
+def _import(api: _api.Api, context: int, network: bytes) -> tuple[int, IO[bytes] | None]:
+    """The kernel, and the temporary file that must outlive it if the driver could take nothing else."""
+    with suppress(StatusError):
+        return api.vxImportKernelFromURL(context, b"vx_vivante_pointer", network), None
+    # Older drivers import only files. They get a copy, as they misread some names and crash on others.
+    with ExitStack() as unless_imported:
+        copy = unless_imported.enter_context(tempfile.NamedTemporaryFile(prefix="network", suffix=".nb"))
+        copy.write(network)
+        copy.flush()
+        kernel = api.vxImportKernelFromURL(context, b"vx_vivante_file", os.fsencode(copy.name))
+        unless_imported.pop_all()
+    return kernel, copy
