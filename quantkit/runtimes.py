@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 from types import MappingProxyType
 from typing import NamedTuple
 
+from quantkit.chips import CHIPS, Chip, find_chip
 from quantkit.element_types import element_type
 from quantkit.errors import check_choice
 
@@ -91,6 +92,14 @@ class Runtime(NamedTuple):
     float8: Float8 = Float8.ML_DTYPES
     #: Its rule when both the values and the scales of blocks are float16, if it has one for that.
     rule_for_float16: Rule | None = None
+    #: The Vivante NPU whose operators it computes.
+    chip: Chip | None = None
+
+    @property
+    def npu(self) -> Chip:
+        """The `chip` of a runtime that must have one."""
+        assert self.chip is not None
+        return self.chip
 
     def rule_for(self, dtype: str, channels: int = 0) -> Rule:
         """The rule for codes of the named type. `channels` is 0 if the encoding has no axis."""
@@ -147,7 +156,17 @@ RUNTIMES = MappingProxyType(
 )
 
 # A variant follows a colon, wherever a runtime is named.
-VARIANTS = MappingProxyType({"tflite:single": RUNTIMES["tflite"]._replace(rounding="single")})
+VARIANTS = MappingProxyType(
+    {
+        "tflite:single": RUNTIMES["tflite"]._replace(operators="tflite_single", rounding="single"),
+        "tflite:float32": RUNTIMES["tflite"]._replace(operators="tflite_float32"),
+        "tflite:float32:single": RUNTIMES["tflite"]._replace(
+            operators="tflite_float32_single", rounding="single"
+        ),
+        # The host converts between real values and codes, just as it does around a compiled network.
+        **{chip.runtime: _VNN._replace(operators="vivante", chip=chip) for chip in CHIPS.values()},
+    }
+)
 _BY_NAME = {**RUNTIMES, **VARIANTS}
 
 # How TFLite rounds when it scales an integer: twice, or once in TFLITE_SINGLE_ROUNDING builds.
@@ -159,6 +178,8 @@ CAST = Rule(Scaling.RECIPROCAL, ZeroPoint.AFTER, FloatRounding.TRUNCATE, NanCode
 
 def find_runtime(name: str, rounding: str = "double") -> Runtime:
     """The record of the named runtime. With "single" `rounding`, `tflite` means `tflite:single`."""
+    if isinstance(name, str) and name.partition(":")[0] == "vivante":
+        name = find_chip(name.partition(":")[2]).runtime
     check_choice("runtime", name, _BY_NAME)
     check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)
     return _BY_NAME.get(f"{name}:{rounding}", _BY_NAME[name])

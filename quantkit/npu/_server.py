@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,11 +29,12 @@ class Session:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
 
-    def start(self, target: int | None) -> str:
+    def start(self, target: int | None) -> tuple[str, int | None]:
+        """The driver's name and version, and the id of the NPU that it emulates."""
         self._context = vx.Context(target=target)
         # Only now, as the library may have been named relative to the user's folder.
         os.chdir(self._scratch)
-        return self._context.implementation
+        return self._context.implementation, self._context.target
 
     def load(self, path: str) -> tuple[tuple[vx.Parameter, ...], float]:
         """The network's parameters, and the seconds that verifying it took."""
@@ -60,6 +62,26 @@ class Session:
             self._graph.process()
             seconds.append(time.perf_counter() - start)
         return seconds, [data.read() for data in self._outputs]
+
+    def layer(
+        self,
+        method: str,
+        inputs: list[tuple[np.ndarray, vx.Quantization]],
+        output: vx.Spec,
+        options: dict[str, Any],
+    ) -> np.ndarray:
+        """The result of one of `Graph`'s layers, alone in a graph."""
+        context = self._context
+        tensors = [
+            vx.Tensor(context, array.shape, array.dtype, quantization) for array, quantization in inputs
+        ]
+        for tensor, (array, _) in zip(tensors, inputs, strict=True):
+            tensor.write(array)
+        out = vx.Tensor(context, output.shape, output.element_type, output.quantization)
+        with vx.Graph(context) as graph:
+            getattr(graph, method)(*([tensors] if method == "concatenate" else tensors), out, **options)
+            graph.process()
+        return out.read()
 
     def peak_memory(self) -> int:
         # Not getrusage, whose figure starts from the parent's.
@@ -91,7 +113,8 @@ def serve(descriptor: int, parent: int, scratch: str) -> None:
                 reply = True, getattr(session, method)(*arguments)
             except (vx.OpenVXError, OSError) as error:
                 reply = False, str(error)
-            connection.sendall(pickle.dumps(reply, pickle.HIGHEST_PROTOCOL))
+            message = pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
+            connection.sendall(len(message).to_bytes(8, "little") + message)
     except (EOFError, ConnectionError, pickle.UnpicklingError):
         _exit(scratch)
 

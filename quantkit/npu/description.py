@@ -8,10 +8,9 @@ from quantkit.models import TensorInfo
 
 def describe(spec: vx.Spec, name: str) -> TensorInfo:
     """Characters and truth values are their integers."""
-    is_float = "float" in spec.element_type
-    info = TensorInfo(name, spec.shape, spec.element_type if is_float else spec.dtype.name, spec.kind)
+    info = TensorInfo(name, spec.shape, spec.element_type if spec.is_float else spec.dtype.name, spec.kind)
     match spec.quantization:
-        case _ if is_float:  # parameters describe integer codes only
+        case _ if spec.is_float:  # parameters describe integer codes only
             return info
         case vx.Affine(scale, zero_point):
             return replace(info, quantization="affine", scale=scale, zero_point=zero_point)

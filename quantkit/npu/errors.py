@@ -9,3 +9,7 @@ class DriverError(QuantkitError, RuntimeError):
 
 class DriverCrashError(DriverError):
     """The driver ended the process that it was loaded in."""
+
+
+class DriverTimeoutError(DriverError):
+    """The driver took longer over a request than it was given, and its process was ended."""

@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import IO, TypeAlias, cast
 
 import quantkit_openvx as vx
+from quantkit.errors import Hint
 from quantkit.npu.errors import DriverError
-from quantkit.npu.worker import probe
+from quantkit.npu.worker import describe_driver
 from quantkit_openvx.driver import EMULATOR_LIBRARIES, EMULATOR_RELEASE, emulator_folder
 
 #: Takes a label and a total, and gives a function that adds to the work done.
@@ -77,7 +78,7 @@ def install(source: Path | None = None, *, progress: Progress = no_progress) -> 
                 advance(1)
         # Without a SONAME, libEmulator does not recognise this library as already loaded.
         _set_soname(patchelf, staged / "lib/libvdtproxy.so")
-        probe(vx.Driver(staged / "lib/libOpenVX.so", "installed"))
+        describe_driver(vx.Driver(staged / "lib/libOpenVX.so", "installed"))
         if folder.exists():
             folder.rename(workspace / "old")
         staged.rename(folder)
@@ -121,7 +122,8 @@ def _download(workspace: Path, progress: Progress) -> Path:
         cause = next((line for line in reversed(lines) if line.startswith("ERROR")), "".join(lines[-1:]))
         raise DriverError(
             f"pip could not fetch {REQUIREMENT} ({cause.removeprefix('ERROR: ')})\n"
-            f"run `pip {' '.join(_PIP_DOWNLOAD)}` where it works, and pass the wheel with --from"
+            f"run `pip {' '.join(_PIP_DOWNLOAD)}` where it works, and pass the wheel with ",
+            Hint("source", flag="--from"),
         )
     return wheel
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shlex
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 
 import numpy as np
 
+from quantkit.chips import CHIPS
 from quantkit.encodings import as_integer
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.models import TensorInfo, read_model
@@ -45,11 +48,26 @@ class Network:
     The driver runs in a process of its own, which ends with `close`, a `with` block, garbage collection or
     this program. If it crashes or is interrupted, the next run starts another. Threads take turns.
 
+    Args:
+        path: The network's file.
+        runtime: Whose arithmetic converts between real values and codes. The network itself is the NPU's.
+
     Attributes:
         inputs, outputs: A `TensorInfo` for each, with `name`, `shape`, `dtype` and `encoding`.
         target: The id of the NPU that the network was built for.
         emulated: Whether it runs on the emulator, whose times say nothing of a board's.
         verify_seconds: How long the driver took to verify the graph.
+
+    The driver can compile a small network itself. This one adds two tensors:
+
+    >>> import quantkit_openvx as vx
+    >>> graph = vx.Graph(context := vx.Context())
+    >>> a, b, total = (vx.Tensor(context, (2,), "uint8", vx.Affine(0.5, 100)) for _ in range(3))
+    >>> node = graph.add(a, b, total)
+    >>> size = Path("add.nb").write_bytes(graph.generate([a, b], [total]))
+    >>> with qk.Network("add.nb") as network:
+    ...     network.inputs[0].shape, network.inputs[0].dtype, hex(network.target)
+    ((2,), 'uint8', '0xba')
     """
 
     inputs: tuple[TensorInfo, ...]
@@ -57,7 +75,6 @@ class Network:
     verify_seconds: float
 
     def __init__(self, path: str | os.PathLike[str], *, runtime: str = "vnn") -> None:
-        """`runtime` names the arithmetic between real values and codes."""
         find_runtime(runtime)
         honour_vnn_debug()
         self._model = read_model(path, format="nb")
@@ -71,13 +88,22 @@ class Network:
         self.emulated = self._driver.emulated
         self._lock = threading.RLock()
         self._closed = False
+        _open_networks.add(self)
         with self._explaining_failures():
             self._start()
 
     def run(self, *inputs: ArrayLike, raw: bool = False) -> list[np.ndarray]:
-        """Run once on an array for each input, and return a list with an array for each output.
+        """Run once, and return a list with an array for each output.
 
-        Both are real values, or with `raw` the codes themselves. The inputs may also come as one list.
+        Args:
+            inputs: An array for each input, or one list of them. Each has the tensor's shape, or is flat.
+            raw: False takes and gives real values. True takes and gives the codes themselves.
+
+        >>> with qk.Network("add.nb") as network:
+        ...     network.run([1.0, 2.0], [0.5, -4.0])[0].tolist()
+        ...     network.run([102, 104], [101, 92], raw=True)[0].tolist()
+        [1.5, -2.0]
+        [103, 96]
         """
         return self._execute(inputs, raw, 1, None)[0]
 
@@ -89,7 +115,18 @@ class Network:
         warmup: int = 0,
         progress: Callable[[int], object] | None = None,
     ) -> Measurement:
-        """As `run`, but time `loops` runs after `warmup` untimed ones. `progress` gets counts of new runs."""
+        """As `run`, but return a `Measurement`: the outputs, each run's time, and the driver's memory.
+
+        Args:
+            loops: How many runs are timed.
+            warmup: How many untimed runs come before them.
+            progress: Called now and then with the number of runs since its last call.
+
+        >>> with qk.Network("add.nb") as network:
+        ...     timing = network.measure([1.0, 2.0], [0.5, -4.0], loops=3, warmup=1)
+        >>> len(timing.seconds), timing.outputs[0].tolist()
+        (3, [1.5, -2.0])
+        """
         if as_integer("loops", loops) < 1 or as_integer("warmup", warmup) < 0:
             raise InvalidValueError(
                 f"loops must be at least 1 and warmup at least 0, not {loops} and {warmup}"
@@ -182,13 +219,35 @@ class Network:
         try:
             yield
         except DriverError as error:
-            message = f"{self.path}: {error}"
-            if self.emulated and isinstance(error, DriverCrashError):
-                message += (
-                    f"\nThe vendor's emulator cannot run every network for target 0x{self.target:X}. "
-                    "Unless the file is damaged, try a board, or compile it for another target."
-                )
-            raise type(error)(message) from None
+            crashed = self.emulated and isinstance(error, DriverCrashError)
+            raise type(error)(
+                f"{self.path}: ", error, self._way_round_the_emulator() if crashed else ""
+            ) from None
+
+    def _way_round_the_emulator(self) -> str:
+        advice = f"\nThe vendor's emulator cannot run every network for target 0x{self.target:X}. "
+        if (chip := CHIPS.get(self.target or 0)) is None:
+            return advice + "Unless the file is damaged, try a board, or compile it for another target."
+        source = self.path.with_suffix(".tflite")
+        model = shlex.quote(str(source)) if source.is_file() else "MODEL.tflite"
+        runtime = f"vivante:{chip.alias}" if chip.alias else chip.runtime
+        return (
+            f"{advice}For this NPU's output without it, run the model that the network was compiled from:"
+            f"\n    quantkit run -m {model} -i INPUT --runtime {runtime}"
+        )
+
+
+_open_networks: weakref.WeakSet[Network] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A forked child has only the thread that forked, so a lock that another held would never be released."""
+    for network in _open_networks:
+        network._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _signature(path: Path) -> tuple[int, int, int]:

@@ -33,11 +33,6 @@ def load_elements(
         return read_elements(info, reader, runtime, is_default=is_default)
 
 
-def shape_to_ask(info: TensorInfo, format: str) -> tuple[int, ...] | None:
-    """The shape to open a file with."""
-    return info.shape
-
-
 def read_elements(
     info: TensorInfo, reader: files.Reader, runtime: str, *, is_default: bool = False
 ) -> np.ndarray:

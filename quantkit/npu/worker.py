@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import quantkit_openvx as vx
-from quantkit.npu.errors import DriverCrashError, DriverError
+from quantkit.npu.errors import DriverCrashError, DriverError, DriverTimeoutError
 from quantkit_openvx.driver import VARIABLE
 
 log = logging.getLogger("quantkit.npu")
@@ -39,11 +39,11 @@ def find_driver() -> vx.Driver:
         raise DriverError(str(error)) from None
 
 
-def probe(driver: vx.Driver) -> str:
+def describe_driver(driver: vx.Driver) -> str:
     """Load the driver, and return the name and version that it reports."""
     worker = Worker(driver)
     try:
-        return worker.call("start", None)
+        return worker.call("start", None)[0]
     finally:
         worker.close()
 
@@ -51,14 +51,14 @@ def probe(driver: vx.Driver) -> str:
 class Worker:
     """A running `_server.Session`. It ends when it is closed or collected, or when this process does."""
 
-    def __init__(self, driver: vx.Driver) -> None:
+    def __init__(self, driver: vx.Driver, patience: float | None = None) -> None:
+        """`patience` is the most seconds that an answer may take."""
         scratch = tempfile.mkdtemp(prefix="quantkit-npu-")  # its working folder, for what a driver dumps
         self._output = Path(scratch, "driver.log")
         self._logged = 0
         self._parent = os.getpid()
         self._connection, theirs = socket.socketpair()
-        self._connection.settimeout(None)  # whatever socket.setdefaulttimeout was given
-        self._replies = self._connection.makefile("rb")
+        self._connection.settimeout(patience)  # whatever socket.setdefaulttimeout was given
         arguments = Path(__file__).with_name("_server.py"), theirs.fileno(), self._parent, scratch
         with theirs, self._output.open("ab") as output:
             self._process = subprocess.Popen(
@@ -70,7 +70,7 @@ class Worker:
                 env=_environment(driver),
                 start_new_session=True,  # Ctrl-C in a notebook or a prompt must spare idle networks
             )
-        resources = self._parent, self._process, scratch, self._replies, self._connection
+        resources = self._parent, self._process, scratch, self._connection
         self.close = weakref.finalize(self, _stop, *resources)
 
     @property
@@ -85,11 +85,15 @@ class Worker:
         try:
             request = pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
             self._connection.sendall(request, socket.MSG_NOSIGNAL)
-            succeeded, answer = pickle.load(self._replies)
-        except (EOFError, ConnectionError, pickle.UnpicklingError):
+            succeeded, answer = self._reply()
+        except (EOFError, ConnectionError):
             error = DriverCrashError(_describe_end(self._process.wait(), self._new_output()))
             self.close()
             raise error from None
+        except TimeoutError:
+            seconds = self._connection.gettimeout()
+            self.close()
+            raise DriverTimeoutError(f"the driver gave no answer in {seconds:g} seconds") from None
         except BaseException:
             self.close()  # after Ctrl-C, the next request would get this one's answer
             raise
@@ -98,6 +102,19 @@ class Worker:
         if log.isEnabledFor(logging.DEBUG):
             self._new_output()
         return answer
+
+    def _reply(self) -> Any:
+        # Not through a buffered file, whose lock a forked child would inherit from a waiting thread.
+        return pickle.loads(self._receive(int.from_bytes(self._receive(8), "little")))
+
+    def _receive(self, size: int) -> bytearray:
+        received = bytearray(size)
+        rest = memoryview(received)
+        while rest:
+            if not (count := self._connection.recv_into(rest)):
+                raise EOFError
+            rest = rest[count:]
+        return received
 
     def _new_output(self) -> list[str]:
         """The lines that the driver has printed since this was last asked. They are logged too."""
@@ -126,13 +143,12 @@ def _environment(driver: vx.Driver) -> dict[str, str]:
     return {**os.environ, **settings}
 
 
-def _stop(parent: int, process: subprocess.Popen[bytes], scratch: str, *streams: Any) -> None:
+def _stop(parent: int, process: subprocess.Popen[bytes], scratch: str, connection: socket.socket) -> None:
     if os.getpid() == parent:
         process.kill()
         process.wait()
         shutil.rmtree(scratch, ignore_errors=True)
-    for stream in streams:
-        stream.close()
+    connection.close()
 
 
 def _describe_end(status: int, output: list[str]) -> str:

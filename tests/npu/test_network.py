@@ -137,7 +137,9 @@ def test_an_unknown_target_is_named(add_file):
 
 def test_an_abort_is_an_exception_and_the_next_run_works(add_file):
     with qk.Network(add_file) as network:
-        with pytest.raises(DriverCrashError, match=r"add\.nb: the driver aborted"):
+        with pytest.raises(
+            DriverCrashError, match=r"(?s)add\.nb: the driver aborted.*quantkit run .* vivante:0xBA"
+        ):
             network.measure(
                 REAL_A, REAL_B, loops=10**9, progress=lambda _: os.kill(worker_of(network), signal.SIGABRT)
             )
@@ -238,6 +240,33 @@ def test_a_forked_child_gets_its_own_worker(add_file):
         add_file,
     )
     assert (result.stdout, result.stderr) == ("125 False\n125 True\n", "")
+
+
+def test_a_child_forked_during_another_threads_run_does_not_hang(add_file):
+    result = run_python(
+        """
+        import os, signal, threading, time, warnings, quantkit as qk
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        network, inputs = qk.Network(sys.argv[1]), ([130] * 24, [101] * 24)
+        driver = network._worker._process.pid
+        os.kill(driver, signal.SIGSTOP)  # which keeps the thread inside `run`, waiting for its answer
+        (thread := threading.Thread(target=lambda: network.run(*inputs, raw=True))).start()
+        while network._lock.acquire(blocking=False):
+            network._lock.release()
+        time.sleep(0.1)
+        if not os.fork():
+            signal.alarm(30)
+            print(network.run(*inputs, raw=True)[0].max(), flush=True)
+            network.close()
+            os._exit(0)
+        print(os.wait()[1])
+        os.kill(driver, signal.SIGCONT)
+        thread.join()
+        """,
+        add_file,
+    )
+    assert (result.stdout, result.stderr) == ("125\n0\n", "")
 
 
 def test_vnn_debug_logs_each_parameter(add_file, monkeypatch, caplog):

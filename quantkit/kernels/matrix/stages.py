@@ -65,3 +65,34 @@ def in_float64(low_bits: Lanes, high_bits: Lanes) -> Formula:
         return _in_int32(t + t.like(0.5 - 2.0**-54).with_sign_of(t))
 
     return formula
+
+
+def with_zero_point_in_float32(multiplier: Lanes, zero_point: Lanes) -> Formula:
+    """The zero point is added before rounding, where it moves ties and costs the sum its last bits."""
+    factor, offset = multiplier.view("float32"), zero_point.astype("float32")
+
+    def formula(sums: Lanes) -> Lanes:
+        t = (sums.astype("float32") * factor + offset).at_least(-CONVERTIBLE).at_most(CONVERTIBLE)
+        return to_int32(t, nearest=True) - zero_point
+
+    return formula
+
+
+# Floats from 2**23 to 2**24 are the whole numbers, in the order of their bits. So a fused multiply-add onto
+# the middle of that range rounds the exact product once, with ties to even. In float64 it is 2**52 to 2**53.
+_ROUNDER, _WIDE_ROUNDER = 1.5 * 2**23, 1.5 * 2**52
+
+
+def exact_for_small_sums(multiplier: Lanes) -> Formula:
+    """The exact product, rounded to even, for the sums that float32 holds."""
+    factor = multiplier.view("float32")
+    rounder = factor.like(_ROUNDER)
+    return lambda sums: (
+        sums.astype("float32").fma(factor, rounder).at_least(0).view("int32") - rounder.view("int32")
+    )
+
+
+def exact(multiplier: Lanes) -> Formula:
+    """The same for every sum."""
+    factor = multiplier.view("float32").astype("float64")
+    return lambda sums: _in_int32(sums.astype("float64").fma(factor, _WIDE_ROUNDER) - _WIDE_ROUNDER)
