@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from quantkit.cli._parameters import REQUIRED, Declaration, Parameter, call, parameters_of
+from quantkit.cli._parameters import REQUIRED, Parameter, call, parameters_of
 
 _LISTS = (list[str], list[str] | None)
 
@@ -33,8 +33,6 @@ def dispatch(arguments: list[str]) -> int:
 
 def read_plain_line(parameters: list[Parameter], words: list[str]) -> dict[str, Any] | None:
     """Each parameter's value, if the words are only `--switch`, `--flag VALUE` and the arguments."""
-    if not all(isinstance(each.declaration, Declaration) for each in parameters):
-        return None
     by_flag = {flag: each for each in parameters for flag in each.declaration.flags}
     given: dict[str, list[str]] = {}
     places: list[str] = []

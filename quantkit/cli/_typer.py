@@ -128,8 +128,6 @@ def _for_typer(command: Command) -> Callable[..., None]:
 
 
 def _in_typers_terms(declared: Declaration) -> Any:
-    if not isinstance(declared, Declaration):
-        return declared
     if not declared.flags:
         return typer.Argument(metavar=declared.metavar, help=declared.help)
     return typer.Option(

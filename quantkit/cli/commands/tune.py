@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
-import typer
-
 from quantkit.cli._console import note, print_json, print_table, progress, say
 from quantkit.cli._files import ImageInputOptions
-from quantkit.cli._options import Json, option
+from quantkit.cli._options import Json, argument, option
 from quantkit.errors import InvalidValueError
 from quantkit.files.destination import refuse_overwriting
 
@@ -20,12 +18,8 @@ EXAMPLES = (
 
 
 def command(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A quantized .tflite, or an .onnx in QDQ form.")
-    ],
-    samples: Annotated[
-        list[str], typer.Argument(metavar="SAMPLES...", help="Images or tensor files, or folders of them.")
-    ],
+    model: Annotated[str, argument("MODEL", help="A quantized .tflite, or an .onnx in QDQ form.")],
+    samples: Annotated[list[str], argument("SAMPLES...", help="Images or tensor files, or folders of them.")],
     reading: ImageInputOptions,
     reference: Annotated[
         str | None,

@@ -208,7 +208,7 @@ def describe_shift(power: int, which: str = "shift") -> str:
     return f"has its {which} off by {abs(power)}, which scales by {2 ** abs(power)} times too {size} a factor"
 
 
-def shortened(multiplier: np.ndarray) -> Iterator[tuple[int, float, str, np.ndarray]]:
+def shortened(multiplier: np.ndarray) -> Iterator[tuple[int, int, str, np.ndarray]]:
     """A 31-bit multiplier with only its leading bits: how many, the price, how they were made, and it."""
     whole = np.asarray(multiplier, np.int64)
     for bits in (15, 7, 16, 8, *range(2, 7), *range(9, 15), *range(17, 25)):
