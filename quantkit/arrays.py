@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from quantkit.element_types import (
-    ENCODING_TYPES,
+    ELEMENT_TYPES,
     SCALE_TYPES,
     SMALL_INTEGER_TYPES,
     WIDE_TYPES,
@@ -26,7 +26,7 @@ FLOAT32 = np.dtype(np.float32)
 MAX_RANK = 64  # NumPy's limit, and so that of files, options and models
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_KNOWN_TYPES = ENCODING_TYPES | SCALE_TYPES
+_KNOWN_TYPES = ELEMENT_TYPES | SCALE_TYPES
 _SUBNORMAL = 5e-324
 
 
@@ -105,7 +105,7 @@ def as_codes(q: ArrayLike, dtype: np.dtype[Any]) -> np.ndarray:
     array = as_numbers(q, small_types=True)
     if array.dtype.name == dtype.name:
         return np.asarray(array, dtype, order="C")
-    kind = element_type(dtype, ENCODING_TYPES | WIDE_TYPES)
+    kind = element_type(dtype, ELEMENT_TYPES | WIDE_TYPES)
     if kind.is_float and kind.bits <= 16 and array.dtype.name == f"uint{8 * dtype.itemsize}":
         if kind.bits < 8 and (highest := array.max(initial=0)) >> kind.bits:
             raise InvalidValueError(

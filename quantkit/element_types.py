@@ -105,8 +105,6 @@ FLOAT_TYPES = _by_name(
     ElementType("bfloat16", 16, is_signed=True, is_float=True, is_in_numpy=False),
     ElementType("float32", 32, is_signed=True, is_float=True),
 )
-#: The types that every part of quantkit takes.
-ELEMENT_TYPES = INTEGER_TYPES | FLOAT_TYPES
 
 # In an array, each element of a small type has a byte to itself, and is in that byte's low bits.
 SMALL_INTEGER_TYPES = _by_name(
@@ -126,7 +124,7 @@ SMALL_FLOAT_TYPES = _by_name(
 )
 SMALL_TYPES = SMALL_INTEGER_TYPES | SMALL_FLOAT_TYPES
 #: The types that an encoding can have.
-ENCODING_TYPES = ELEMENT_TYPES | SMALL_TYPES
+ELEMENT_TYPES = INTEGER_TYPES | FLOAT_TYPES | SMALL_TYPES
 
 #: A bare exponent, which only a scale can be: the powers of two from 2**-127 to 2**127, and NaN.
 POWER_OF_TWO = ElementType("float8_e8m0fnu", 8, is_signed=False, is_float=True, is_in_numpy=False)
@@ -139,7 +137,7 @@ WIDE_TYPES = _by_name(
     ElementType("uint64", 64, is_signed=False),
     ElementType("float64", 64, is_signed=True, is_float=True),
 )
-_ALL_TYPES = ENCODING_TYPES | SCALE_TYPES | WIDE_TYPES
+_ALL_TYPES = ELEMENT_TYPES | SCALE_TYPES | WIDE_TYPES
 
 
 class MxFormat(NamedTuple):
@@ -161,7 +159,7 @@ MX_FORMATS = {
 }
 
 
-def element_type(dtype: DTypeLike, choices: Collection[str] = ENCODING_TYPES) -> ElementType:
+def element_type(dtype: DTypeLike, choices: Collection[str] = ELEMENT_TYPES) -> ElementType:
     """The record for a name or a NumPy type, which must be one of `choices`."""
     try:
         name = dtype if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name
@@ -169,6 +167,18 @@ def element_type(dtype: DTypeLike, choices: Collection[str] = ENCODING_TYPES) ->
         raise InvalidTypeError(f"{dtype!r} is not an element type, such as 'uint8'") from None
     check_choice("type", name, choices)
     return _ALL_TYPES[str(name)]
+
+
+def is_integer(dtype: np.dtype[Any]) -> bool:
+    """Whether an array's type is an integer type. NumPy does not count those of 2 and 4 bits as such."""
+    return dtype.kind in "iu" or dtype.name in SMALL_INTEGER_TYPES
+
+
+def widened_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """For a small type, the narrowest of NumPy's own that holds its values. Any other type stays as it is."""
+    if (kind := SMALL_TYPES.get(dtype.name)) is None:
+        return dtype
+    return np.dtype(np.float32 if kind.is_float else np.int8 if kind.is_signed else np.uint8)
 
 
 def code_range(dtype: DTypeLike) -> tuple[int, int]:

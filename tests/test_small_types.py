@@ -280,10 +280,6 @@ def test_bad_arguments(message, call):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: qk.save("codes.bin", every_code("int4")),
-        lambda: qk.save(
-            "codes.h", np.int8([[1, 2]]), encoding=qk.Affine("int8", [[1]], axis=1, block_size=2)
-        ),
         lambda: qk.compare(every_code("float8_e4m3fn"), np.zeros(256)),
         lambda: qk.add([1], [1], *[qk.Affine("int4", 1)] * 3),
     ],

@@ -10,7 +10,7 @@ import numpy as np
 from quantkit.cli._console import progress
 from quantkit.cli._options import option, parse_numbers, refuse_unused
 from quantkit.cli._parameters import option_group
-from quantkit.element_types import FLOAT_TYPES
+from quantkit.element_types import is_integer
 from quantkit.encodings import Encoding
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import Reader
@@ -152,7 +152,7 @@ FloatFormat = Annotated[
 
 def float_style(given: str | None, default: str, format: str, encoding: Encoding) -> str:
     """The value of --float-format, which only real values in text have a use for."""
-    if format not in ("text", "c") or encoding.dtype.name not in FLOAT_TYPES:
+    if format not in ("text", "c") or is_integer(encoding.dtype):
         refuse_unused("is for real values written as text", float_format=given)
     style = (default if format == "text" else "exact") if given is None else given
     check_choice("float format", style, FLOAT_FORMATS)

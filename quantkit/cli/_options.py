@@ -10,7 +10,9 @@ whole group by annotating a parameter with the group's dataclass:
 
 import math
 import re
-from typing import Annotated, Any, Literal
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 
@@ -18,17 +20,22 @@ from quantkit.arrays import MAX_RANK
 from quantkit.cli._parameters import argument as argument
 from quantkit.cli._parameters import option as option
 from quantkit.cli._parameters import option_group
-from quantkit.element_types import ELEMENT_TYPES
+from quantkit.element_types import ELEMENT_TYPES, MX_FORMATS
 from quantkit.encodings import Affine, FixedPoint
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.files import description
 from quantkit.files.description import DEFAULT_RUNTIME, TensorDescription
+from quantkit.files.formats import format_of
+from quantkit.files.names import file_of
 from quantkit.runtimes import MULTIPLIER_ROUNDINGS, RUNTIMES, find_runtime
+
+if TYPE_CHECKING:
+    from quantkit.files.parameter_files import ParameterFiles
 
 _MAX_ELEMENTS = 2**60  # the size in bytes must fit 64 bits
 
 
-TYPE_NAMES = ", ".join(ELEMENT_TYPES)
+TYPE_NAMES = ", ".join((*ELEMENT_TYPES, *MX_FORMATS))
 Dtype = Annotated[str | None, option("--dtype", "TYPE", help=f"The type of the elements: {TYPE_NAMES}.")]
 Json = Annotated[bool, option("--json", help="Print the report as JSON.")]
 Rounding = Annotated[
@@ -99,6 +106,32 @@ def encoding_flags(encoding: Affine | FixedPoint) -> str:
     return f"--scale {scales} --zero-point {zero_points}{axis}"
 
 
+def saved_flags(encoding: Affine, files: "ParameterFiles") -> str:
+    """`encoding_flags`, for parameters that were written to files."""
+    from quantkit.files.parameter_files import shared_zero_point
+
+    flags: list[object] = ["--scale", files.scales or "FILE"]
+    if (zero_point := files.zero_points or shared_zero_point(encoding)) != 0:
+        flags += "--zero-point", "FILE" if zero_point is None else zero_point
+    if encoding.axis is not None:
+        flags += "--axis", encoding.axis
+    if encoding.block_size is not None:
+        flags += "--block-size", encoding.block_size
+    flags += "--scale-dtype", getattr(encoding.scale, "dtype", "float32")
+    return shlex.join(map(str, flags))
+
+
+def _numbers_or_file(flag: str, text: str | None) -> list[float] | str | None:
+    if text is None:
+        return None
+    try:
+        return parse_numbers(flag, text)
+    except InvalidValueError:
+        if format_of(text) or Path(file_of(text)).is_file():
+            return text
+        raise
+
+
 def _items(text: str, separator: str) -> list[str]:
     return re.split(separator, text.strip().strip("[]()").strip().removesuffix(","))
 
@@ -120,10 +153,12 @@ def parse_parameters(
     axis: int | None = None,
     fixed_point: int | None = None,
     prefix: str = "--",
+    block_size: int | None = None,
+    scale_dtype: str | None = None,
 ) -> description.Parameters:
     """Quantization parameters as typed, under flags that start with `prefix`."""
-    scales = None if scale is None else parse_numbers(f"{prefix}scale", scale)
-    zero_points = None if zero_point is None else parse_numbers(f"{prefix}zero-point", zero_point)
+    scales = _numbers_or_file(f"{prefix}scale", scale)
+    zero_points = _numbers_or_file(f"{prefix}zero-point", zero_point)
     # One zero point serves every channel, and so does one scale beside many zero points.
     many_zero_points = zero_points is not None and len(zero_points) > 1
     return description.Parameters(
@@ -132,6 +167,8 @@ def parse_parameters(
         axis,
         fixed_point,
         prefix.removeprefix("--").replace("-", "_"),
+        block_size,
+        scale_dtype,
     )
 
 
@@ -145,13 +182,23 @@ class EncodingOptions:
 
     scale: Annotated[
         str | None,
-        _encoding_option("--scale", "S", "real = (code - Z) * S. With --axis, a list: 0.1,0.2,0.4."),
+        _encoding_option(
+            "--scale", "S", "real = (code - Z) * S. With --axis, a list (0.1,0.2,0.4) or a file."
+        ),
     ] = None
     zero_point: Annotated[
-        str | None, _encoding_option("--zero-point", "Z", "The code of real zero, 0 unless given; or a list.")
+        str | None,
+        _encoding_option("--zero-point", "Z", "The code of real zero, 0 unless given; a list, or a file."),
     ] = None
     axis: Annotated[
-        int | None, _encoding_option("--axis", "A", "The NumPy axis that per-channel lists run along.")
+        int | None, _encoding_option("--axis", "A", "The NumPy axis that channels or blocks run along.")
+    ] = None
+    block_size: Annotated[
+        int | None,
+        _encoding_option("--block-size", "N", "A scale for every N values along --axis, or the last axis."),
+    ] = None
+    scale_dtype: Annotated[
+        str | None, _encoding_option("--scale-dtype", "TYPE", "float32, float16, bfloat16 or float8_e8m0fnu.")
     ] = None
     fixed_point: Annotated[
         int | None, _encoding_option("--fixed-point", "N", "Dynamic fixed point: real = code * 2^-N.")
@@ -177,7 +224,15 @@ class EncodingOptions:
         """Check the options against each other and `dtype`. --like defaults to the first tensor of `side`."""
         return description.describe(
             dtype,
-            parse_parameters(self.scale, self.zero_point, self.axis, self.fixed_point),
+            parse_parameters(
+                self.scale,
+                self.zero_point,
+                self.axis,
+                self.fixed_point,
+                "--",
+                self.block_size,
+                self.scale_dtype,
+            ),
             like=self.like,
             tensor=self.tensor,
             side=side,

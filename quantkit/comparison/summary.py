@@ -11,7 +11,7 @@ import numpy as np
 
 from quantkit.arrays import as_codes
 from quantkit.convert import dequantize
-from quantkit.element_types import code_range
+from quantkit.element_types import code_range, is_integer
 from quantkit.encodings import Affine, Encoding, Plain
 
 _MOST_BINS = 16
@@ -77,7 +77,7 @@ class Summarizer:
     def __init__(self, encoding: Encoding, runtime: str) -> None:
         self._encoding, self._runtime = encoding, runtime
         is_per_channel = isinstance(encoding, Affine) and encoding.axis is not None
-        self._is_integer = encoding.dtype.kind in "iu"
+        self._is_integer = is_integer(encoding.dtype)
         self._is_on_one_grid = self._is_integer and not is_per_channel
         self._bits = np.dtype(f"u{encoding.dtype.itemsize}")
         is_countable = self._bits.itemsize <= 2 and not is_per_channel
@@ -95,14 +95,14 @@ class Summarizer:
         """Take more elements. Their `encoding` is the tensor's, or that of just their channels."""
         codes = as_codes(codes, self._encoding.dtype)
         if self._is_integer:
-            low, high = code_range(codes.dtype)
+            low, high = (codes.dtype.type(end) for end in code_range(codes.dtype))
             self._at_lowest += int(np.count_nonzero(codes == low))
             self._at_highest += int(np.count_nonzero(codes == high))
         if self._counts is not None:
             self._counts += np.bincount(codes.reshape(-1).view(self._bits), minlength=self._counts.size)
         else:
             kept = codes if self._is_on_one_grid else dequantize(codes, encoding, runtime=self._runtime)
-            self._waiting.write(kept.reshape(-1).data)
+            self._waiting.write(kept.reshape(-1).view(np.uint8).data)
 
     def result(self) -> TensorSummary:
         """The figures of all that was added."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from quantkit.comparison.ranking import Ranking
 from quantkit.comparison.summary import Summarizer, TensorSummary
+from quantkit.element_types import widened_type
 from quantkit.encodings import Encoding
 from quantkit.errors import Hint, InvalidValueError
 from quantkit.files.conversion import Watcher, unwatched
@@ -64,7 +65,7 @@ def survey(
             if stats:
                 summarizer.add(codes, encoding)
             if top is not None:
-                ranking.add(shown)
+                ranking.add(shown.astype(widened_type(shown.dtype), copy=False))
 
         dump.observer = take
         if output is None:

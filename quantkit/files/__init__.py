@@ -144,7 +144,7 @@ def load(
         path: The file, whose extension gives the format, or "-" for standard input. "FILE::NAME" is
             one tensor of an `.npz`, a `.safetensors`, a C file, a log or a model.
         dtype: The element type. Raw and hex files need it. Text is float32 without it, and is read
-            as exact codes with an integer type.
+            as exact codes with an integer type. Packed codes, such as "int4", are unpacked.
         shape: What the elements must fill. Without it, the shape comes from the file or from a dump's
             name, or else the result is flat. An image is resized to it.
         format: "text", "qtensor", "raw", "npy", "c", "hex", "image", "npz", "safetensors", "pb", "wav",
@@ -180,7 +180,8 @@ def save(
 ) -> None:
     """Write a tensor in C order, whole or not at all. Nothing is scaled: quantize first.
 
-    Only `.npy` keeps float64; elsewhere it is rounded to float32.
+    Only `.npy` keeps float64; elsewhere it is rounded to float32. Raw files, C arrays and hex words hold
+    codes of fewer than 8 bits packed, as `pack` gives them.
 
     Args:
         path: The file, whose extension gives the format, or "-" for standard output.
@@ -195,9 +196,9 @@ def save(
     >>> qk.load("input.h")
     array([-1,  1,  4], dtype=int8)
     """
-    array = as_numbers(data)
+    array = as_numbers(data, small_types=True)
     if encoding is not None:
-        check_encoding(encoding)
+        check_encoding(encoding, small_types=True, blocks=True)
         array = as_codes(array, encoding.dtype)
     with create_with(
         WriteOptions(path, format, float_format, encoding, name), array.dtype, array.shape

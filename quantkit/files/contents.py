@@ -2,10 +2,10 @@
 
 The first of these that applies decides:
 
-1. A type that the caller gave for this file. An integer type means codes.
+1. A type that the caller gave for this file. An integer type, or a float of 8 bits or fewer, means codes.
 2. A raw or hex file, or a memory dump, holds the tensor's own elements.
 3. An image holds real values, unless its pixels go unscaled into a model's quantized uint8 input.
-4. A type that the file declares. Integers are codes, and so is a `.qtensor` file.
+4. A type that the file declares. Those same types are codes, and so is a `.qtensor` file.
 5. Text holds real values, unless all its numbers are written as integers and the `Mode` heeds that.
 """
 
@@ -17,7 +17,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantkit.arrays import FLOAT32
-from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES, INTEGER_TYPES, element_type
+from quantkit.element_types import (
+    ELEMENT_TYPES,
+    FLOAT_TYPES,
+    INTEGER_TYPES,
+    SMALL_FLOAT_TYPES,
+    SMALL_INTEGER_TYPES,
+    SMALL_TYPES,
+    element_type,
+    is_integer,
+)
 from quantkit.encodings import Encoding, Plain
 from quantkit.errors import Hint, InvalidValueError, Message, note, warn
 from quantkit.files.description import TensorDescription
@@ -88,13 +97,18 @@ def find_contents(
 
     def decided(read_as: np.dtype[Any], basis: Basis, *reason: object) -> Contents:
         is_foreign = mode is Mode.CONVERT and read_as.name != tensor.dtype
-        return Contents(read_as.kind in "biu" and not is_foreign, read_as, basis, Message(*reason))
+        is_code_type = read_as.kind in "biu" or read_as.name in SMALL_TYPES
+        return Contents(is_code_type and not is_foreign, read_as, basis, Message(*reason))
 
     if dtype is not None:
         # A float type says "real values". Those in text, or in a wider float type, need not fit it exactly.
         is_wider = reader.dtype in (np.float32, np.float64) or (reader.format == "text" and not holds_bits)
         read_as = FLOAT32 if dtype in FLOAT_TYPES and is_wider else element_type(dtype).dtype
         return decided(read_as, Basis.GIVEN_TYPE, "as ", type_hint, " says")
+    # An array of bytes is how NumPy, C and safetensors hold the types that they lack.
+    holds_bits |= (
+        tensor.dtype in SMALL_TYPES and reader.dtype in (np.int8, np.uint8) and not reader.holds_pixels
+    )
     if holds_bits and tensor.dtype is not None and mode is not Mode.CONVERT:
         return decided(_numpy_type(tensor.dtype), Basis.BITS, f"of type {tensor.dtype}")
     if reader.needs_type:
@@ -110,12 +124,12 @@ def find_contents(
     if reader.dtype is not None:
         return decided(reader.dtype, Basis.DECLARED_TYPE, f"of type {reader.dtype}")
 
-    is_integer_tensor = tensor.dtype in INTEGER_TYPES
+    is_integer_tensor = tensor.dtype in INTEGER_TYPES or tensor.dtype in SMALL_INTEGER_TYPES
     # A comparison must survive codes outside the type: the wrong signedness is a difference, and no error.
     codes = _numpy_type(str(tensor.dtype)) if is_integer_tensor and mode is not Mode.COMPARE else INT64
     if reader.holds_codes:
         return decided(codes, Basis.DECLARED_TYPE, "as its name says")
-    if tensor.dtype in FLOAT_TYPES:
+    if tensor.dtype in FLOAT_TYPES or tensor.dtype in SMALL_FLOAT_TYPES:
         return decided(FLOAT32, Basis.TEXT, f"since the type is {tensor.dtype}")
     if not (mode is Mode.COMPARE or (mode is Mode.DUMP and is_integer_tensor)):
         return decided(FLOAT32, Basis.TEXT, "since it is text")
@@ -136,7 +150,7 @@ def _takes_pixels(tensor: TensorDescription) -> bool:
 
 def is_plain_integer(encoding: Encoding) -> bool:
     """Whether this is an integer type with no parameters."""
-    return isinstance(encoding, Plain) and encoding.dtype.kind in "iu"
+    return isinstance(encoding, Plain) and is_integer(encoding.dtype)
 
 
 def nearest_element_type(dtype: np.dtype[Any]) -> str:
@@ -157,8 +171,8 @@ def stored_encoding(reader: Reader, tensor: TensorDescription, *, type_hint: Hin
         brings_own = tensor.model_tensor is None and not tensor.has_parameters
         if brings_own and reader.encoding is not None and reader.encoding.dtype == contents.dtype:
             return reader.encoding
-        return tensor.encoding(own_type)
-    if tensor.dtype in INTEGER_TYPES:
+        return tensor.encoding(own_type, reader.shape)
+    if tensor.dtype in INTEGER_TYPES or tensor.dtype in SMALL_TYPES:
         advice = type_hint._replace(value=tensor.dtype)
         note(f"{reader.name}: read as real values; if they are codes, give ", advice)
     elif tensor.has_parameters:

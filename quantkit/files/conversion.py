@@ -12,8 +12,8 @@ from itertools import chain, islice
 import numpy as np
 
 from quantkit.convert import count_losses, quantize, requantize
-from quantkit.element_types import code_range
-from quantkit.encodings import Affine, Encoding, Plain, resolve_axis
+from quantkit.element_types import code_range, is_integer, widened_type
+from quantkit.encodings import Affine, Encoding, Plain, has_blocks, resolve_axis
 from quantkit.errors import Hint, InvalidValueError, Message, QuantkitError, warn
 from quantkit.files.arithmetic import Arithmetic
 from quantkit.files.contents import REALS, is_plain_integer
@@ -21,6 +21,13 @@ from quantkit.files.description import TensorDescription
 from quantkit.files.destination import create_for
 from quantkit.files.losses import PACKED_PIXELS, explain_saturation, look_packed
 from quantkit.files.names import Shape
+from quantkit.files.pieces import (
+    before_transposing,
+    in_shape_of,
+    runs_of_channels,
+    runs_of_rows,
+    whole_slices,
+)
 from quantkit.files.reader import CHUNK_ELEMENTS, Reader
 from quantkit.files.stored_layout import LayoutChange
 from quantkit.files.text.tokens import CodeError
@@ -53,6 +60,8 @@ class Conversion:
     cast: bool = False
     #: Give the bits of the source's elements, as a `target` of the same width.
     keeps_bits: bool = False
+    #: The target was chosen to clip some of these very values, so that deserves no warning.
+    clips_on_purpose: bool = False
     #: Called with each block as it is stored, its encoding, and what it became.
     observer: Callable[[np.ndarray, Encoding, np.ndarray], None] | None = None
     #: How many values have been converted, and how many of them were out of range or NaN.
@@ -108,38 +117,39 @@ class Conversion:
         yield result if self.layout.target.is_dense else self.layout.target.pack(result, fill)
 
     def _in_source_order(self) -> Iterator[np.ndarray]:
-        chunks, target = self._chunks(), self.target
-        blocks: Iterator[tuple[np.ndarray, Encoding]]
+        chunks = self._chunks()
         if self.layout is not None and not self.layout.source.is_dense:
             assert self.unpadded is not None
             chunks = iter([self.layout.source.unpack(np.concatenate(list(chunks)), self.unpadded).ravel()])
-        if _is_per_channel(self.source) or _is_per_channel(target):
-            if self.reader.shape is None:
-                chunks = iter(list(chunks))  # a dump's name gives the shape only once the count is known
-            before, after = self._source_shape(), self._transposed_shape()
-            assert before is not None and after is not None
-            axes = [self._channel_axis(self.source, before), self._channel_axis(target, after)]
-            if isinstance(target, Affine) and axes[1] is not None and self.layout is not None:
-                axes[1] = self.layout.permutation[axes[1]]
-                target = Affine(target.dtype, target.scale, target.zero_point, axes[1])
-            outermost = min(axis for axis in axes if axis is not None)
-            if isinstance(self.source, Affine) and self.source.block_size is not None:
-                # The scales of blocks have the shape of the whole tensor.
-                blocks = ((chunk, self.source) for chunk in _whole_slices(chunks, before, 0))
-            elif math.prod(before[outermost:]) > CHUNK_ELEMENTS and (target == REALS or self.keeps_bits):
-                assert isinstance(self.source, Affine)
-                blocks = _runs_of_channels(chunks, self.source, math.prod(before[outermost + 1 :]))
-            else:
-                blocks = ((chunk, self.source) for chunk in _whole_slices(chunks, before, outermost))
-        else:
-            blocks = ((chunk, self.source) for chunk in chunks)
-        for chunk, source in blocks:
+        for chunk, source, target in self._pieces(chunks):
             result = chunk.view(target.dtype) if self.keeps_bits else self._converted(chunk, source, target)
             if self.observer is not None:
                 self.observer(chunk, source, result)
             yield result
             self.count += chunk.size
         self.arithmetic.report()
+
+    def _pieces(self, chunks: Iterator[np.ndarray]) -> Iterator[tuple[np.ndarray, Encoding, Encoding]]:
+        """The elements, each piece with the source's and the target's parameters for it."""
+        if not (_is_per_channel(self.source) or _is_per_channel(self.target)):
+            return ((chunk, self.source, self.target) for chunk in chunks)
+        if self.reader.shape is None:
+            chunks = iter(list(chunks))  # a dump's name gives the shape only once the count is known
+        before, after = self._source_shape(), self._transposed_shape()
+        assert before is not None and after is not None
+        source, target = in_shape_of(self.source, before), in_shape_of(self.target, after)
+        axes = [self._channel_axis(source, before), self._channel_axis(target, after)]
+        if isinstance(target, Affine) and axes[1] is not None and self.layout is not None:
+            target = before_transposing(target, self.layout.permutation)
+            axes[1] = target.axis
+        if has_blocks(source) or has_blocks(target):
+            return runs_of_rows(chunks, before, source, target)
+        outermost = min(axis for axis in axes if axis is not None)
+        if math.prod(before[outermost:]) > CHUNK_ELEMENTS and (target == REALS or self.keeps_bits):
+            assert isinstance(source, Affine)
+            runs = runs_of_channels(chunks, source, math.prod(before[outermost + 1 :]))
+            return ((chunk, own, target) for chunk, own in runs)
+        return ((chunk, source, target) for chunk in whole_slices(chunks, before, outermost))
 
     def _chunks(self) -> Iterator[np.ndarray]:
         reader, dtype = self.reader, self.target.dtype
@@ -158,7 +168,7 @@ class Conversion:
         if not isinstance(encoding, Affine) or encoding.axis is None:
             return None
         try:
-            encoding.parameters(shape)
+            encoding.check_shape(shape)
         except QuantkitError as error:
             raise self._error(error, "; check ", Hint("axis"), " and ", Hint("shape")) from None
         return resolve_axis(encoding.axis, len(shape))
@@ -169,15 +179,18 @@ class Conversion:
             self._count_nan(chunk)
             return chunk
         # Plain integers stay as they are, since float32 would cost them digits.
-        values = (
-            chunk if source == REALS or is_plain_integer(source) else self.arithmetic.decode(chunk, source)
-        )
+        if source == REALS or is_plain_integer(source):
+            values = chunk.astype(widened_type(chunk.dtype), copy=False)
+        else:
+            values = self.arithmetic.decode(chunk, source)
         if target == REALS:
             self._count_nan(values)
             reals = values.astype(np.float32, copy=False)
             if values.dtype.kind in "iu" and values.itemsize == 4:
                 self.rounded += int(np.count_nonzero(reals != values))
             return reals
+        if chunk.dtype == np.float16 and has_blocks(target) and runtime == "onnx":
+            values = chunk  # ONNX Runtime divides float16 by a float16 scale in float16
         if isinstance(source, Plain) or isinstance(target, Plain):
             compute = partial(quantize, values, target)
         else:
@@ -187,7 +200,9 @@ class Conversion:
         if is_plain_integer(target) and not self.cast:
             self._refuse_changes(values, result)
         elif is_plain_integer(target) and is_plain_integer(source):
-            self.saturated += int(np.count_nonzero(values != result))
+            self.saturated += int(
+                np.count_nonzero(values != result.astype(widened_type(result.dtype), copy=False))
+            )
         else:
             losses = count_losses(values, target, runtime=runtime)
             self.saturated += losses.saturated
@@ -197,12 +212,12 @@ class Conversion:
         return result
 
     def _count_nan(self, values: np.ndarray) -> None:
-        if values.dtype.kind not in "iu":
+        if not is_integer(values.dtype):
             with np.errstate(invalid="ignore"):
                 self.nan += int(np.count_nonzero(np.isnan(values)))
 
     def _refuse_changes(self, values: np.ndarray, result: np.ndarray) -> None:
-        changed = values != result
+        changed = values != result.astype(widened_type(result.dtype), copy=False)
         if changed.any():
             index = int(changed.argmax())
             low, high = code_range(result.dtype)
@@ -219,7 +234,7 @@ class Conversion:
     def warn_of_losses(self) -> None:
         """Once all has been converted, count the values that saturated or were NaN."""
         parts: list[object] = []
-        if self.saturated:
+        if self.saturated and not self.clips_on_purpose:
             is_much = self.saturated * 10 > self.count
             parts += "; ", f"{self.saturated} of {self.count} values saturated"
             parts.append(
@@ -253,13 +268,15 @@ def write_conversion(conversion: Conversion, output: WriteOptions, watch: Watche
             writer.shape = conversion.shape
 
 
-def real_batches(reals: Conversion, blocks: Iterable[np.ndarray], *, whole: bool) -> Iterator[np.ndarray]:
+def real_batches(
+    reals: Conversion, blocks: Iterable[np.ndarray], *, whole: bool, may_be_flat: bool = False
+) -> Iterator[np.ndarray]:
     """A file's real values, for calibration: its `blocks` flat, or with `whole` one array in its shape."""
     flat = (block.ravel() for block in blocks)
     if not whole:
         yield from flat
     elif parts := list(flat):
-        if reals.reader.shape == (reals.count,):
+        if reals.reader.shape == (reals.count,) and not may_be_flat:
             raise InvalidValueError(
                 f"{reals.reader.name} is a flat list of values, so ", Hint("axis"), " needs ", Hint("shape")
             )
@@ -268,37 +285,3 @@ def real_batches(reals: Conversion, blocks: Iterable[np.ndarray], *, whole: bool
 
 def _is_per_channel(encoding: Encoding) -> bool:
     return isinstance(encoding, Affine) and encoding.axis is not None
-
-
-def _runs_of_channels(
-    chunks: Iterator[np.ndarray], encoding: Affine, run: int
-) -> Iterator[tuple[np.ndarray, Encoding]]:
-    """Flat chunks, cut into blocks with one row a channel, each with the parameters of just those channels.
-
-    `run` elements in a row belong to one channel.
-    """
-    scales, zero_points, position = np.ravel(encoding.scale), np.ravel(encoding.zero_point), 0
-    for chunk in chunks:
-        while chunk.size:
-            first, width = position // run % scales.size, min(run - position % run, chunk.size)
-            rows = min(chunk.size // run, scales.size - first) if width == run else 1
-            channels = slice(first, first + rows)
-            own = Affine(encoding.dtype, scales[channels], zero_points[channels], axis=0)
-            yield chunk[: rows * width].reshape(rows, width), own
-            chunk, position = chunk[rows * width :], position + rows * width
-
-
-def _whole_slices(chunks: Iterator[np.ndarray], shape: Shape, axis: int) -> Iterator[np.ndarray]:
-    """Flat chunks, cut again into arrays of the tensor's rank that are whole from `axis` on."""
-    period = math.prod(shape[axis:])
-    block_shape = (-1, *(1,) * (axis - 1), *shape[axis:]) if axis else shape
-    waiting: list[np.ndarray] = []
-    size = 0
-    for chunk in chunks:
-        waiting.append(chunk)
-        size += chunk.size
-        if size >= period:
-            joined = np.concatenate(waiting)
-            size %= period
-            waiting = [joined[joined.size - size :]]
-            yield joined[: joined.size - size].reshape(block_shape)

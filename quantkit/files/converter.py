@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES
-from quantkit.encodings import Encoding, Plain
+from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES, is_integer
+from quantkit.encodings import Encoding, Plain, has_blocks
 from quantkit.errors import Hint, InvalidValueError, note
 from quantkit.files.contents import (
     REALS,
@@ -66,27 +66,29 @@ class Converter(NamedTuple):
         if to is None and tensor.dtype is None:
             raise InvalidValueError(
                 *("give the type to convert to, with ", Hint("like", "MODEL")),
-                *(" or ", Hint("to", "|".join(ELEMENT_TYPES))),
+                *(" or ", Hint("to", "uint8|int8|int16|int4|float16|float32|...")),
             )
         if layout is not None:
             LayoutChange.parse(layout)
         bare = tensor._replace(dtype=None, dtype_was_given=False, parameters=Parameters(), model_tensor=None)
         if to in FLOAT_TYPES and to != tensor.dtype and not source.has_parameters:
-            source, target = tensor.with_type(source.dtype), bare.with_type(to)
+            source, target = tensor.with_type(source.type_name), bare.with_type(to)
         else:
             shape = tensor.shape
             if tensor.shape_is_models and shape is not None and layout is not None:
                 shape = _shape_before(layout, shape)  # the model's shape is that of the result
-            source = bare._replace(shape=shape, parameters=source.parameters).with_type(source.dtype)
+            source = bare._replace(shape=shape, parameters=source.parameters).with_type(source.type_name)
             target = tensor.with_type(to)
+            if layout is not None and not tensor.shape_is_models:
+                target = target._replace(shape=None)  # the caller's shape is that of the source
         if cast and not is_plain_integer(target.encoding()):
             raise InvalidValueError(Hint("cast", True), " is for an integer type with no parameters")
         return cls(source, target, reading, layout, cast=cast)
 
     @property
-    def encoding(self) -> Encoding:
-        """The encoding of the results."""
-        return self.calibrated or self.target.encoding()
+    def result_type(self) -> Plain:
+        """The type of the results, which is known before any file is opened."""
+        return Plain(str(self.target.dtype))
 
     @property
     def _change(self) -> LayoutChange | None:
@@ -113,28 +115,40 @@ class Converter(NamedTuple):
         paths = [writing.path] if folder is None else outputs_in(folder, inputs, writing.format)
         outputs = [writing._replace(path=path) for path in paths]
         for output in outputs[:1]:
-            checked_format(output, self.encoding)
-        refuse_overwriting([*inputs, like], paths)
+            checked_format(output, self.result_type)
+        refuse_overwriting(
+            [*inputs, like, *self.source.parameters.files, *self.target.parameters.files], paths
+        )
         return outputs
 
     def convert(self, path: FilePath, output: WriteOptions, watch: Watcher = unwatched) -> None:
         """Convert one file, and warn of values that were lost."""
         with open_tensor(path, self._stored, self.reading) as reader:
-            stored = self._source_encoding(reader)
+            target = self.calibrated or self.target.encoding(None, self._result_shape(reader))
+            stored = self._source_encoding(reader, target)
             conversion = Conversion(
                 reader,
                 stored,
-                self.encoding,
+                target,
                 self.target,
                 self.rounding,
                 self._change,
                 self.source.shape,
                 self.cast,
+                clips_on_purpose=has_blocks(self.calibrated),
             )
             write_conversion(conversion, output, watch)
         conversion.warn_of_losses()
 
-    def samples(self, path: FilePath, *, whole: bool, watch: Watcher = unwatched) -> Iterator[np.ndarray]:
+    def _result_shape(self, reader: Reader) -> tuple[int, ...] | None:
+        change, shape = self._change, self.source.shape or reader.shape
+        if change is None or shape is None or len(shape) != len(change.permutation):
+            return shape
+        return tuple(shape[axis] for axis in change.permutation)
+
+    def samples(
+        self, path: FilePath, *, whole: bool, may_be_flat: bool = False, watch: Watcher = unwatched
+    ) -> Iterator[np.ndarray]:
         """A file's real values, to calibrate on before it is converted. See `real_batches`."""
         if is_stream(path):
             raise InvalidValueError(
@@ -150,18 +164,18 @@ class Converter(NamedTuple):
             else:
                 change = None
             reals = Conversion(reader, stored, REALS, self.source, layout=change, unpadded=self.source.shape)
-            yield from real_batches(reals, watch(reals), whole=whole)
+            yield from real_batches(reals, watch(reals), whole=whole, may_be_flat=may_be_flat)
 
-    def _source_encoding(self, reader: Reader) -> Encoding:
+    def _source_encoding(self, reader: Reader, target: Encoding) -> Encoding:
         """The encoding to read a file in, with a note wherever that is a guess."""
-        source, target = self._stored, self.encoding
+        source = self._stored
         if is_plain_integer(target):
             reader.encoding = None  # a model's weights are wanted as the codes that they are
         has_own_parameters = source.has_parameters or source.model_tensor or reader.encoding
         if has_own_parameters or isinstance(target, Plain):
             stored = stored_encoding(reader, source, type_hint=SOURCE_TYPE)
             looks_like_codes = reader.format == "qtensor" or source.dtype is not None
-            if is_plain_integer(stored) and target.dtype.kind not in "iu" and looks_like_codes:
+            if is_plain_integer(stored) and not is_integer(target.dtype) and looks_like_codes:
                 note(f"{reader.name}: no parameters were given, so the codes become numbers unscaled")
             return stored
 
@@ -180,7 +194,7 @@ class Converter(NamedTuple):
                 f"{reader.name} holds codes: give their parameters with ",
                 Hint("source", flag="--from-scale and --from-zero-point, or --from-fixed-point"),
             )
-        if contents.dtype.kind in "iu" and contents.dtype.name in ELEMENT_TYPES:
+        if is_integer(contents.dtype) and contents.dtype.name in ELEMENT_TYPES:
             note(
                 f"{reader.name}: its {contents.dtype} elements are taken as real values; ",
                 *("if they are codes, give ", _SOURCE_SCALE),
@@ -263,7 +277,7 @@ def convert_files(
         None, wanted.parameters, like=like, tensor=tensor, side="input", shape=shape, runtime=runtime
     )
     converter = Converter.between(
-        describe(source), described, wanted.dtype, ReadOptions(**reading), layout=layout, cast=cast
+        describe(source), described, wanted.type_name, ReadOptions(**reading), layout=layout, cast=cast
     )
     outputs = converter.plan_outputs(paths, WriteOptions(output, out_format, float_format, name=name), like)
     if (folder := output_folder(output, len(paths))) is not None:

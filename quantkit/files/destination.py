@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from quantkit.element_types import is_integer
 from quantkit.encodings import Encoding
 from quantkit.errors import Hint, InvalidValueError, warn
 from quantkit.files.formats import FORMATS, find_format, format_of
@@ -33,7 +34,7 @@ def checked_format(options: WriteOptions, encoding: Encoding | None = None) -> s
             _OUTPUT._replace(value="FILE"),
             ", or redirect the output",
         )
-    if format == "qtensor" and encoding is not None and encoding.dtype.kind not in "iu":
+    if format == "qtensor" and encoding is not None and not is_integer(encoding.dtype):
         raise InvalidValueError(f"{options.path}: a .qtensor file holds codes, not {encoding.dtype} values")
     return format
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from quantkit.encodings import Encoding, Plain
+from quantkit.element_types import SMALL_TYPES, is_integer
+from quantkit.encodings import Encoding, Plain, has_blocks
 from quantkit.errors import Hint, InvalidValueError, note, warn
 from quantkit.files.contents import REALS, is_plain_integer, stored_encoding
 from quantkit.files.conversion import Conversion, Watcher, unwatched, write_conversion
@@ -18,17 +19,21 @@ from quantkit.files.writer import WriteOptions
 _RAW = Hint("raw", True)
 
 
+def _bits_of(encoding: Encoding) -> Plain:
+    return Plain("uint8" if encoding.dtype.name in SMALL_TYPES else "uint16")
+
+
 class Dump:
     """One pass over an open file, in bounded memory. Call either `write` or `scan`.
 
     Attributes:
         stored: The encoding that the file is taken to be in.
-        shown: That of the result: float32, or with `raw` the codes, or the bits of a 16-bit float type.
+        shown: That of the result: float32, or with `raw` the codes, or the bits of a narrow float type.
     """
 
     def __init__(self, reader: Reader, tensor: TensorDescription, *, raw: bool = False) -> None:
         self.stored = stored = stored_encoding(reader, tensor)
-        self.shown: Encoding = REALS if not raw else stored if stored.dtype.kind in "iu" else Plain("uint16")
+        self.shown: Encoding = REALS if not raw else stored if is_integer(stored.dtype) else _bits_of(stored)
         if raw and stored == REALS:
             raise InvalidValueError(
                 *(f"{reader.name} is taken to hold real values, so ", _RAW, " has no codes to print; "),
@@ -76,10 +81,10 @@ class Dump:
     def write(self, output: WriteOptions, watch: Watcher = unwatched) -> None:
         """Write the result."""
         conversion, stored, name = self.conversion, self.stored, self.conversion.reader.name
-        if checked_format(output, self.shown) == "text" and not self.raw and stored.dtype.kind in "iu":
+        if checked_format(output, self.shown) == "text" and not self.raw and is_integer(stored.dtype):
             if is_plain_integer(stored):
                 conversion.target, output = stored, output._replace(integers_as_reals=True)
-            elif output.float_format == "fixed":
+            elif output.float_format == "fixed" and not has_blocks(stored):
                 warn_of_blurred_codes(name, np.min(stored.as_affine().scale))
         write_conversion(conversion, output, watch)
         if conversion.rounded:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from quantkit.element_types import code_range
+from quantkit.element_types import code_range, is_integer
 from quantkit.encodings import Affine, Encoding
 from quantkit.errors import Hint, Message
 from quantkit.files.description import Parameters
@@ -31,7 +31,7 @@ def look_packed(values: np.ndarray) -> bool:
 
 def explain_saturation(reader: Reader, target: Encoding, given: Parameters, *, is_much: bool) -> Message:
     """The range of `target` if it has one, and for an image of which much fell outside it, the reason."""
-    if target.dtype.kind not in "iu" or (affine := target.as_affine()).axis is not None:
+    if not is_integer(target.dtype) or (affine := target.as_affine()).axis is not None:
         return Message()
     low, high = ((code - np.array(affine.zero_point)) * affine.scale for code in code_range(target.dtype))
     limits = f" (the range is {low:.7g} to {high:.7g})"

@@ -10,10 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quantkit.arrays import FLOAT32, MAX_RANK, as_codes, as_reals
-from quantkit.element_types import ELEMENT_TYPES, element_type
+from quantkit.element_types import (
+    ELEMENT_TYPES,
+    POWER_OF_TWO,
+    SMALL_TYPES,
+    ElementType,
+    element_type,
+    is_integer,
+)
 from quantkit.errors import Hint, InvalidValueError, Message, QuantkitError, QuantkitWarning
 from quantkit.files.names import Shape, shape_from_name
 from quantkit.files.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
+from quantkit.files.packed_codes import could_be_packed, unpacked
 from quantkit.files.shapes import contradiction
 from quantkit.files.source import Source
 from quantkit.files.text.tokens import CodeError
@@ -24,12 +32,14 @@ if TYPE_CHECKING:
     from quantkit.encodings import Encoding
 
 CHUNK_ELEMENTS = 1 << 20
-INT64 = np.dtype(np.int64)
+INT64, UINT8 = np.dtype(np.int64), np.dtype(np.uint8)
+#: The types that files hold as bare bits, since neither NumPy nor C has them.
+PACKED_TYPES = SMALL_TYPES | {POWER_OF_TWO.name: POWER_OF_TWO}
 
 
 def file_type(dtype: DTypeLike) -> np.dtype[Any]:
-    """An encoding's element type, or one of the two wider types that NumPy makes by default."""
-    return element_type(dtype, (*ELEMENT_TYPES, "int64", "float64")).dtype
+    """The type of an encoding or of its scales, or one of the two wider types that NumPy makes by default."""
+    return element_type(dtype, (*ELEMENT_TYPES, POWER_OF_TWO.name, "int64", "float64")).dtype
 
 
 class Reader:
@@ -90,13 +100,41 @@ class Reader:
         """The elements, as `dtype` or as the type that the file declares."""
         raise NotImplementedError
 
+    def _small_chunks(self, kind: ElementType) -> Iterator[np.ndarray]:
+        """`_chunks` for a type of `PACKED_TYPES`, which a file holds either as bytes or as numbers."""
+        if self._holds_packed(kind):
+            return self._unpacked(self._chunks(UINT8), kind)
+        if self._own_shape is not None:
+            self._check_count(math.prod(self._own_shape))
+        return self._chunks(self.dtype or (FLOAT32 if kind.is_float else INT64))
+
+    def _holds_packed(self, kind: ElementType) -> bool:
+        if self.needs_type or self.holds_bits:
+            return True
+        if self.dtype not in (np.int8, np.uint8):
+            return self.format == "c" and self.dtype is not None and self.dtype.name == kind.name
+        if self._own_shape is None:
+            return True
+        # An array of bytes has a code in each, unless the shape that was asked for has more codes than that.
+        return self.shape is not None and math.prod(self.shape) > math.prod(self._own_shape)
+
+    def _unpacked(self, chunks: Iterator[np.ndarray], kind: ElementType) -> Iterator[np.ndarray]:
+        if kind.bits == 8:
+            return (chunk.view(kind.dtype) for chunk in chunks)
+        if self.dtype is None or self.dtype.name != kind.name:
+            self._own_shape = None  # which was that of the bytes
+        return unpacked(self._source, chunks, kind, self.shape, self._note)
+
     def _declare(self, dtype: np.dtype[Any] | None, shape: Shape | None) -> None:
         """Take note of the file's own type and shape."""
         if dtype is not None:
-            self.dtype, self.holds_codes = dtype, dtype.kind in "biu"
+            self.dtype, self.holds_codes = dtype, dtype.kind == "b" or is_integer(dtype)
         if shape is not None:
             self._own_shape = shape
-            self._check_count(math.prod(shape))
+            # Whether bytes are packed codes is known only once the type has been chosen.
+            is_bytes = self.shape is not None and dtype in (np.int8, np.uint8)
+            if not (is_bytes and could_be_packed(math.prod(shape), math.prod(self.shape or ()))):
+                self._check_count(math.prod(shape))
             self.shape = shape if self.shape is None else self.shape
 
     def expect_shape(self, shape: Shape | None, *, is_models: bool, refuse: bool = False) -> None:
@@ -137,8 +175,9 @@ class Reader:
         """The elements in C order, as flat arrays of a few megabytes, which the caller may keep.
 
         They have type `dtype`; by default the declared type, float32 for text, and int64 for `.qtensor`.
-        An integer type takes only whole values in its range. A count that does not fit the shape is
-        refused as early as the format allows, and no element beyond the shape is ever given out.
+        An integer type takes only whole values in its range. Codes of fewer than 8 bits are unpacked.
+        A count that does not fit the shape is refused as early as the format allows, and no element beyond
+        the shape is ever given out.
         """
         return self._counted(self._chosen_type(dtype))
 
@@ -172,7 +211,11 @@ class Reader:
 
     def _counted(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         count, limit = 0, self._most_elements()
-        for chunk in self._chunks(dtype):
+        # A file that declares a small type is read in it, whatever it is then turned into.
+        kind = PACKED_TYPES.get(getattr(self.dtype, "name", "")) or PACKED_TYPES.get(dtype.name)
+        if kind is None and self._own_shape is not None:
+            self._check_count(math.prod(self._own_shape))
+        for chunk in self._chunks(dtype) if kind is None else self._small_chunks(kind):
             self._check_shape()
             count += chunk.size
             if chunk.size and count <= limit:
@@ -190,10 +233,26 @@ class Reader:
             return as_reals(chunk)
         if dtype.itemsize == 8 and np.can_cast(chunk.dtype, dtype):
             return chunk.astype(dtype)
+        if dtype.name == POWER_OF_TWO.name:
+            return self._powers_of_two(chunk)
+        if chunk.dtype.name in PACKED_TYPES and dtype.name not in PACKED_TYPES:
+            chunk = chunk.astype(FLOAT32)  # which holds them all, and is checked against `dtype` next
         try:
             return as_codes(chunk, dtype)
         except TypeError:
             raise self._source.error(f"it holds {chunk.dtype} elements, not {dtype}") from None
         except QuantkitError as error:
             cause = f"counting from element {start}, {error}" if start else str(error)
-            raise self._source.error(CodeError(cause)) from None
+            may_be_packed = dtype.name in PACKED_TYPES and chunk.itemsize == 1
+            advice = ("; if these bytes are packed codes, give the ", Hint("shape")) if may_be_packed else ()
+            raise self._source.error(CodeError(cause, *advice)) from None
+
+    def _powers_of_two(self, chunk: np.ndarray) -> np.ndarray:
+        if chunk.dtype == UINT8:
+            return chunk.view(POWER_OF_TWO.dtype)
+        scales = chunk.astype(POWER_OF_TWO.dtype)
+        if (changed := (scales.astype(FLOAT32) != chunk) & (chunk == chunk)).any():
+            raise self._source.error(
+                f"{chunk[changed][0]} is no power of two, so it is no {POWER_OF_TWO.name}"
+            )
+        return scales

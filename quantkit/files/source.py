@@ -110,8 +110,8 @@ class Source(io.RawIOBase):
         kind = CodeError if isinstance(cause, CodeError) else FileFormatError
         return kind(f"{self.name}{'' if line is None else f', line {line}'}: ", cause)
 
-    def size_error(self, cause: str, count: float, size: int | None = None) -> SizeError:
-        error = SizeError(f"{self.name}: {cause}")
+    def size_error(self, cause: str | Message, count: float, size: int | None = None) -> SizeError:
+        error = SizeError(f"{self.name}: ", cause)
         error.count, error.size = count, size
         return error
 

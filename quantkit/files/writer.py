@@ -16,7 +16,8 @@ from quantkit.errors import InvalidTypeError, InvalidValueError, check_choice
 from quantkit.files.names import FilePath, is_compressed
 from quantkit.files.options import checked_shape
 from quantkit.files.output import atomic_output
-from quantkit.files.reader import CHUNK_ELEMENTS
+from quantkit.files.packed_codes import Packer
+from quantkit.files.reader import CHUNK_ELEMENTS, PACKED_TYPES
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -46,6 +47,8 @@ class Writer:
 
     # Whether the header states the shape. Until that is known, the elements wait in a temporary file.
     needs_shape = False
+    # Whether `_write` is given the packed bytes of a small type, in place of its elements.
+    packs = True
     _stream: IO[bytes]
 
     def __init__(self, dtype: np.dtype[Any], shape: Sequence[int] | None, options: WriteOptions) -> None:
@@ -54,9 +57,11 @@ class Writer:
         self._given_type = dtype.newbyteorder("=") if dtype.kind != "V" else dtype
         self._dtype = self._stored_type(self._given_type)
         self._waiting: IO[bytes] | None = None
+        kind = PACKED_TYPES.get(self._dtype.name)
+        self._packer = Packer(kind) if kind and kind.bits < 8 and self.packs else None
 
     def _stored_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        if dtype.name in ELEMENT_TYPES:
+        if dtype.name in ELEMENT_TYPES or dtype.name in PACKED_TYPES:
             return dtype
         if dtype.kind == "f":
             return FLOAT32
@@ -77,7 +82,7 @@ class Writer:
 
     def write(self, data: ArrayLike) -> None:
         """Add elements of the writer's type, in C order."""
-        array = as_numbers(data)
+        array = as_numbers(data, small_types=True)
         if array.dtype.name != self._given_type.name:
             raise InvalidTypeError(
                 f"{self._options.path} takes {self._given_type} elements, not {array.dtype}"
@@ -89,7 +94,11 @@ class Writer:
             if self._waiting:
                 self._waiting.write(chunk.view(np.uint8).data)
             else:
-                self._write(chunk)
+                self._pack_and_write(chunk)
+
+    def _pack_and_write(self, chunk: np.ndarray) -> None:
+        if (data := chunk if self._packer is None else self._packer.add(chunk)).size:
+            self._write(data)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -118,7 +127,9 @@ class Writer:
             self._begin()
             self._waiting.seek(0)
             while data := self._waiting.read(CHUNK_ELEMENTS * self._dtype.itemsize):
-                self._write(np.frombuffer(data, self._dtype))
+                self._pack_and_write(np.frombuffer(data, self._dtype))
+        if self._packer is not None and (last := self._packer.finish()).size:
+            self._write(last)
         self._end()
 
 

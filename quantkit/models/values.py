@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def stored_type(info: TensorInfo) -> np.dtype[Any]:
     """The NumPy type of the elements. An 8-bit float is held as its bits."""
-    if info.dtype in ELEMENT_TYPES:
+    if info.dtype in ELEMENT_TYPES and not info.dtype.startswith("float8"):
         return element_type(info.dtype).dtype
     return np.dtype("uint8" if info.dtype.startswith("float8") else info.dtype)
 

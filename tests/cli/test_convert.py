@@ -282,7 +282,7 @@ def test_a_file_of_another_tensor_is_told_which(shell, line, ending):
         ("ties.txt --to int8 --fixed-point 1 --scale 1", "contradict"),
         ("ties.txt --to int8 --scale 1,2 --axis 0", "ties.txt: there are 2 scales"),
         ("ties.txt --to int8 --scale 1,2 --axis 1", "axis 1 does not exist"),
-        ("ties.txt --to int4", "choose from uint8"),
+        ("ties.txt --to int3", "choose from uint8"),
         ("ties.txt --to int8 --scale 1 --runtime cuda", "choose from vnn"),
         ("ties.txt", "--to"),
         ("ties.txt --to uint8", "0.25.*\n.*--scale.*--cast"),

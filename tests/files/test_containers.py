@@ -146,7 +146,7 @@ def test_4_bit_weights_are_dumped_as_onnx_runtime_dequantizes_them(cli):
     model = onnx.parser.parse_model(text)
     model.graph.initializer.append(onnx.numpy_helper.from_array(CODES.astype(ml_dtypes.int4), "w"))
     onnx.save(model, "m.onnx")
-    assert_same(qk.load("m.onnx::w"), CODES)
+    assert_same(qk.load("m.onnx::w"), CODES.astype(ml_dtypes.int4))
     assert cli("dump", "m.onnx::w", "-o", "real.npy").status == 0
     assert_same(np.load("real.npy"), runtime.InferenceSession("m.onnx").run(None, {})[0])
 

@@ -23,8 +23,9 @@ def npy_bytes(array):
 @pytest.mark.parametrize("extension", ["txt", "BIN", "npy", "h", "hex", "txt.gz", "npy.gz"])
 @pytest.mark.parametrize("name", ELEMENT_TYPES)
 def test_round_trip(tmp_path, name, extension):
-    dtype = element_type(name).dtype
-    array = np.frombuffer(np.random.default_rng(0).bytes(600 * dtype.itemsize), dtype).reshape(20, 30).T
+    kind = element_type(name)
+    dtype, data = kind.dtype, np.random.default_rng(0).bytes(kind.packed_size(600))
+    array = (qk.unpack(data, dtype) if kind.bits < 8 else np.frombuffer(data, dtype)).reshape(20, 30).T
     with np.errstate(invalid="ignore"):
         array = np.where(np.isnan(array), dtype.type(0), array)
     qk.save(tmp_path / f"a.{extension}", array)

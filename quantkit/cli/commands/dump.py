@@ -30,7 +30,7 @@ def command(
     reading: InputOptions,
     writing: OutputOptions,
     dtype: Dtype = None,
-    raw: Annotated[bool, option("--raw", help="Print codes, or the bits of a 16-bit float type.")] = False,
+    raw: Annotated[bool, option("--raw", help="Print codes, or the bits of a narrow float type.")] = False,
     top: Top = None,
     labels: Labels = None,
     stats: Annotated[bool, option("--stats", help="Print range, mean, saturation and a histogram.")] = False,
@@ -53,7 +53,7 @@ def command(
         refuse_unused("is for the values, which a report replaces unless -o is given", **unused)
     elif writing.output == "-":
         raise InvalidValueError("the values and the report cannot both go to standard output; give -o FILE")
-    refuse_overwriting([file, labels, encoding.like], [writing.path])
+    refuse_overwriting([file, labels, encoding.like, *tensor.parameters.files], [writing.path])
     names = None if labels is None else read_labels(labels)
 
     with reading.open_tensor(file, tensor) as reader:

@@ -12,6 +12,7 @@ from quantkit.errors import InvalidValueError
 from quantkit.files.c_syntax import c_identifier, name_of_file
 from quantkit.files.formats.text_writer import print_numbers
 from quantkit.files.names import is_stream, plain_name
+from quantkit.files.reader import PACKED_TYPES
 from quantkit.files.writer import Writer
 
 
@@ -24,14 +25,17 @@ def _parameters(encoding: Encoding | None) -> dict[str, object]:
         return {"FIXED_POINT": f"({encoding.position})", "SCALE": f"{2.0**-encoding.position}f"}
     if not isinstance(encoding, Affine):
         return {}
-    scales = [literal.decode() for literal in _literals(np.array(encoding.scale, FLOAT32, ndmin=1))]
+    scales = [literal.decode() for literal in _literals(np.array(encoding.scale, FLOAT32).ravel())]
     if isinstance(encoding.zero_point, int):
         return {"SCALE": scales[0], "ZERO_POINT": f"({encoding.zero_point})"}
+    counts: dict[str, object] = {"CHANNELS": len(scales)}
+    if encoding.block_size is not None:
+        counts = {"BLOCK_SIZE": encoding.block_size, "BLOCKS": len(scales)}
     return {
         "AXIS": f"({encoding.axis})",
-        "CHANNELS": len(scales),
+        **counts,
         "SCALES": _braces(scales),
-        "ZERO_POINTS": _braces(encoding.zero_point),
+        "ZERO_POINTS": _braces(np.ravel(encoding.zero_point).astype(np.int64).tolist()),
     }
 
 
@@ -47,6 +51,10 @@ def _literals(values: np.ndarray) -> list[bytes]:
     if values.dtype == FLOAT32:
         text = text.replace(b"\n", b"f\n").replace(b"nanf", b"NAN").replace(b"inff", b"INFINITY")
     return text.split()
+
+
+def _byte_literals(values: np.ndarray) -> list[bytes]:
+    return [b"0x%02x" % byte for byte in values.tobytes()]
 
 
 class CWriter(Writer):
@@ -66,12 +74,15 @@ class CWriter(Writer):
             "RANK": len(self.shape),
             "SHAPE": _braces(self.shape),
         }
+        if packed := PACKED_TYPES.get(dtype.name):
+            macros["BYTES"] = packed.packed_size(size)
         macros |= _parameters(self._options.encoding)
         # A source file's array is for others to link to; a header's is private to each that includes it.
         extension = "" if is_stream(path) else plain_name(path).rpartition(".")[2].lower()
         storage = {"c": "const", "cc": "extern const", "cpp": "extern const"}.get(extension, "static const")
         self._is_header = storage == "static const"
         element = "float" if dtype == FLOAT32 else "uint16_t" if _is_half(dtype) else f"{dtype}_t"
+        element, length = ("uint8_t", "BYTES") if packed else (element, "SIZE")
         lines = [
             "/* Written by quantkit. The shape is in NumPy order: its last axis varies fastest. */",
             *([f"#ifndef QUANTKIT_{prefix}_H", f"#define QUANTKIT_{prefix}_H"] if self._is_header else []),
@@ -80,15 +91,16 @@ class CWriter(Writer):
             "",
             *(f"#define {prefix}_{key} {value}" for key, value in macros.items()),
             "",
-            f"{storage} {element} {name}[{prefix}_SIZE] = {{\n",
+            f"{storage} {element} {name}[{prefix}_{length}] = {{\n",
         ]
         self._stream.write("\n".join(lines).encode())
         self._row: list[bytes] = []
 
     def _write(self, chunk: np.ndarray) -> None:
         columns = {1: 16, 2: 12, 4: 6}[chunk.itemsize]
+        spell = _byte_literals if self._dtype.name in PACKED_TYPES else _literals
         for start in range(0, chunk.size, self._PIECE):
-            literals = self._row + _literals(chunk[start : start + self._PIECE])
+            literals = self._row + spell(chunk[start : start + self._PIECE])
             whole = len(literals) - len(literals) % columns
             self._write_rows(literals[at : at + columns] for at in range(0, whole, columns))
             self._row = literals[whole:]

@@ -8,12 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.encodings import Affine, Encoding
+from quantkit.element_types import ElementType
 from quantkit.errors import InvalidValueError, import_extra
 from quantkit.files.formats.npy import NpyReader
-from quantkit.files.reader import CHUNK_ELEMENTS, Reader
+from quantkit.files.reader import CHUNK_ELEMENTS, PACKED_TYPES, Reader
 
 _MOST_LISTED = 20
+#: The types of safetensors that its library cannot give to NumPy.
+_SMALL_SAFETENSORS = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn",
+}
 
 
 def _chosen(reader: Reader, names: Sequence[str]) -> str:
@@ -61,18 +70,13 @@ class _ArrayReader(Reader):
 
     is_ieee = True
 
-    def _hold(self, array: np.ndarray) -> None:
-        self._array = array.astype(self._readable_type(array.dtype), copy=False)
-        self._declare(self._array.dtype, array.shape)
-
-    def _readable_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        """A type that holds every value. ml_dtypes' 4- and 8-bit types are widened."""
-        if (dtype.isbuiltin == 1 and dtype.kind in "biuf") or dtype.name == "bfloat16":
-            return dtype
-        for start, wider in ("float", np.float32), ("int", np.int8), ("uint", np.uint8):
-            if dtype.name.startswith(start):
-                return np.dtype(wider)
-        raise self._source.error(f"it holds {dtype} elements, and not real numbers")
+    def _hold(self, array: np.ndarray, shape: tuple[int, ...] | None = None) -> None:
+        """`array` is the tensor, or the first rows of one that has this `shape`."""
+        dtype = array.dtype
+        if dtype.kind not in "biuf" and dtype.name not in ("bfloat16", *PACKED_TYPES):
+            raise self._source.error(f"it holds {dtype} elements, and not real numbers")
+        self._array = array
+        self._declare(dtype, shape or array.shape)
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         flat = self._array.reshape(-1)
@@ -87,13 +91,18 @@ class SafetensorsReader(_ArrayReader):
         library = import_extra("safetensors", extra="safetensors", purpose="reading .safetensors")
         import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
 
+        self._path = self._source.as_file()
         try:
-            file = self._source.cleanup.enter_context(library.safe_open(self._source.as_file(), "numpy"))
+            file = self._source.cleanup.enter_context(library.safe_open(self._path, "numpy"))
         except library.SafetensorError as error:
             raise self._source.error(f"cannot be read as .safetensors: {error}") from None
         name = _chosen(self, file.keys())
         self._rows = rows = file.get_slice(name)
         shape = tuple(rows.get_shape())
+        if rows.get_dtype() in _SMALL_SAFETENSORS:
+            self._is_sliced = False
+            self._hold_bytes(name, PACKED_TYPES[_SMALL_SAFETENSORS[rows.get_dtype()]], shape)
+            return
         self._is_sliced = math.prod(shape) > CHUNK_ELEMENTS
         try:
             first = rows[:1] if self._is_sliced else file.get_tensor(name)
@@ -101,8 +110,21 @@ class SafetensorsReader(_ArrayReader):
             raise self._source.error(
                 f"safetensors cannot give NumPy its {rows.get_dtype()} elements; save them in a wider type"
             ) from None
-        self._array = first.astype(self._readable_type(first.dtype), copy=False)
-        self._declare(self._array.dtype, shape)
+        self._hold(first, shape)
+
+    def _hold_bytes(self, name: str, kind: ElementType, shape: tuple[int, ...]) -> None:
+        """Map the tensor's bytes, from a header that the library has checked."""
+        import json
+
+        from quantkit.convert.packing import unpack
+
+        data = np.memmap(self._path, np.uint8, "r")
+        body = 8 + int.from_bytes(data[:8], "little")
+        start, stop = json.loads(data[8:body].tobytes())[name]["data_offsets"]
+        stored = np.asarray(data[body + start : body + stop])
+        self._hold(
+            stored.view(kind.dtype).reshape(shape) if kind.bits == 8 else unpack(stored, kind.dtype, shape)
+        )
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         if not self._is_sliced:
@@ -110,7 +132,7 @@ class SafetensorsReader(_ArrayReader):
             return
         count, step = self._rows.get_shape()[0], max(CHUNK_ELEMENTS // self._array.size, 1)
         for start in range(0, count, step):
-            self._array = self._rows[start : min(start + step, count)].astype(self._array.dtype, copy=False)
+            self._array = self._rows[start : min(start + step, count)]
             yield from super()._chunks(dtype)
 
 
@@ -146,21 +168,12 @@ class WeightsReader(_ArrayReader):
             constants = [tensor.name for tensor in read_model(path).tensors if tensor.constant]
             name = _chosen(self, constants)
         array, tensor = read_constant(path, name)
-        self._hold(array)
+        self._hold(array.astype(PACKED_TYPES[tensor.dtype].dtype) if tensor.dtype in PACKED_TYPES else array)
         if tensor.quantization != "none":
             try:
-                self.encoding = _widened(tensor.encoding, self._array.dtype)
+                self.encoding = tensor.encoding
             except InvalidValueError as error:
                 self._note("its codes are read without their parameters: ", error)
-
-
-def _widened(encoding: Encoding, dtype: np.dtype[Any]) -> Encoding:
-    """The same parameters, for codes that are held in a wider type."""
-    if not isinstance(encoding, Affine) or encoding.dtype == dtype:
-        return encoding
-    if dtype.kind == "f":
-        raise InvalidValueError(f"files cannot be converted from scaled {encoding.dtype}")
-    return Affine(dtype, encoding.scale, encoding.zero_point, encoding.axis, encoding.block_size)
 
 
 class WavReader(Reader):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from quantkit.element_types import element_type
-from quantkit.errors import Message
+from quantkit.element_types import ElementType, element_type, is_integer, widened_type
+from quantkit.errors import Hint, Message
 from quantkit.files.formats.raw import RawWriter, read_elements
 from quantkit.files.options import checked_shape
-from quantkit.files.reader import CHUNK_ELEMENTS, Reader
+from quantkit.files.reader import CHUNK_ELEMENTS, PACKED_TYPES, UINT8, Reader
 from quantkit.files.signatures import NPY_MAGIC
 from quantkit.files.source import format_hint
 
@@ -30,7 +30,9 @@ class NpyReader(Reader):
             raise source.error(
                 Message("this is not an .npy file; for raw elements, give ", format_hint("raw"))
             )
-        head = io.BytesIO(source.head)
+        # NumPy writes this name for float8_e5m2, and cannot read it back.
+        is_e5m2 = b"'descr': '<f1'" in source.head[:64]
+        head = io.BytesIO(source.head.replace(b"'<f1'", b"'|V1'", 1) if is_e5m2 else source.head)
         try:
             major, _ = npy.read_magic(head)
             read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
@@ -38,7 +40,12 @@ class NpyReader(Reader):
             checked_shape(self._header_shape)
         except (ValueError, TypeError, SyntaxError, TokenError):
             raise source.error("the .npy header is damaged; save the array again") from None
-        if stored == np.dtype("V2"):  # all that NumPy records of bfloat16
+        native: np.dtype[Any] | None
+        if is_e5m2:
+            self._stored = native = element_type("float8_e5m2").dtype
+        elif stored == np.dtype("V1"):  # all that NumPy records of the other small types
+            self._stored, native, self.needs_type = UINT8, None, True
+        elif stored == np.dtype("V2"):  # all that NumPy records of bfloat16
             self._stored = native = element_type("bfloat16").dtype
         elif stored.kind in "biuf":
             self._stored, native = stored, np.dtype(stored.name)
@@ -62,21 +69,37 @@ class NpyReader(Reader):
     def _stored_chunks(self) -> Iterator[np.ndarray]:
         self._check_size((yield from read_elements(self._source, self._stored)))
 
+    def _small_chunks(self, kind: ElementType) -> Iterator[np.ndarray]:
+        if not self.needs_type:
+            yield from super()._small_chunks(kind)
+            return
+        for chunk in self._in_c_order():
+            if kind.is_float and chunk.max(initial=0) >> kind.bits:
+                raise self._source.error(f"its elements have more bits than {kind.name}; check the type")
+            yield (chunk & (1 << kind.bits) - 1).view(kind.dtype)
+
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        if self.needs_type:
+            cause = f"it holds a type of ml_dtypes, and not {dtype}; name it, as in "
+            raise self._source.error(Message(cause, Hint("dtype", "float8_e4m3fn")))
+        return (chunk.astype(self._default_type(), copy=False) for chunk in self._in_c_order())
+
+    def _in_c_order(self) -> Iterator[np.ndarray]:
         chunks = self._stored_chunks()
         if self._is_fortran:  # the one case that needs the whole array in memory
             whole = np.concatenate(list(chunks)).reshape(self._header_shape, order="F").ravel()
             chunks = (whole[start : start + CHUNK_ELEMENTS] for start in range(0, whole.size, CHUNK_ELEMENTS))
-        for chunk in chunks:
-            yield chunk.astype(self._default_type(), copy=False)
+        return chunks
 
 
 class NpyWriter(RawWriter):
     needs_shape = True
+    packs = False
 
     def _stored_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        return dtype
+        return widened_type(dtype) if is_integer(dtype) else dtype
 
     def _begin(self) -> None:
-        header = {"descr": self._dtype.str, "fortran_order": False, "shape": self.shape}
+        name = "|V1" if self._dtype.name in PACKED_TYPES else self._dtype.str
+        header = {"descr": name, "fortran_order": False, "shape": self.shape}
         npy.write_array_header_1_0(self._stream, header)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from quantkit.element_types import ElementType
 from quantkit.files.names import Shape
-from quantkit.files.reader import CHUNK_ELEMENTS, Reader
+from quantkit.files.packed_codes import check_packed_size
+from quantkit.files.reader import CHUNK_ELEMENTS, UINT8, Reader
 from quantkit.files.signatures import identify
 from quantkit.files.source import Source, format_hint
 from quantkit.files.writer import Writer
@@ -99,6 +101,14 @@ class RawReader(Reader):
             check_byte_count(self._source, self._source.size, dtype, self.shape)
         size = yield from read_elements(self._source, dtype)
         check_byte_count(self._source, size, dtype, self.shape)
+
+    def _small_chunks(self, kind: ElementType) -> Iterator[np.ndarray]:
+        if kind.bits == 8:
+            return self._chunks(kind.dtype)
+        self._source.refuse_container()
+        if self._source.size is not None:
+            check_packed_size(self._source, self._source.size, kind, self.shape)
+        return self._unpacked(read_elements(self._source, UINT8), kind)
 
 
 class RawWriter(Writer):

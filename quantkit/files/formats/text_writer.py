@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from quantkit.arrays import FLOAT32
+from quantkit.element_types import is_integer, widened_type
 from quantkit.errors import InvalidTypeError
 from quantkit.files.pipeline import pipeline
 from quantkit.files.reader import INT64
@@ -25,9 +26,12 @@ def print_numbers(values: np.ndarray, float_format: str = "exact") -> memoryview
 
 
 class TextWriter(Writer):
+    packs = False
+
     def _stored_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         path = self._options.path
-        if dtype.kind in "biu":
+        if dtype.kind == "b" or is_integer(dtype):
+            dtype = widened_type(dtype)
             if not np.can_cast(dtype, INT64):
                 raise InvalidTypeError(f"{path}: {dtype} cannot be written as text; cast it to int64")
             return dtype
