@@ -100,7 +100,7 @@ def test_save_never_guesses_an_integer_width(tmp_path):
         ("a.hex", b"ff\r\nxx\r\n", {"dtype": "int8"}, "line 2: .*unknown bits"),
         ("a.hex", b"ff\n@10 ff\n", {"dtype": "int8"}, "line 2: .*address"),
         ("a.hex", b"-1\n", {"dtype": "int8"}, "line 1: '-1'"),
-        ("a.hex", b":10010000\n", {"dtype": "int8"}, "Intel HEX"),
+        ("a.hex", b":1001000021\n", {"dtype": "int8"}, "Intel HEX"),
         ("a.hex", b"ff /* ff", {"dtype": "int8"}, "never closed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -266,10 +266,7 @@ class TestImages:
         ("a.bin", bytes(12), {"dtype": "int16", "shape": (3,)}, "may hold float32"),
         ("a.bin", bytes(6), {"dtype": "uint8", "shape": (3,)}, "may hold 16-bit"),
         ("a.bin", bytes(7), {"dtype": "uint8", "shape": (3,)}, "check both"),
-        *(
-            ("a.txt", f"{start}1.5\r\n2.5\r\n", {}, "line 1: a NUL byte")
-            for start in ("\0", "\0Booting\r\n", "\0\0\0\r\n", "1\0")
-        ),
+        ("a.txt", "1\x001.5\r\n2.5\r\n", {}, 'not text.*format="raw"'),
     ],
 )
 def test_load_names_the_way_out_in_pythons_terms(write, name, content, options, message):

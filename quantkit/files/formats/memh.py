@@ -8,6 +8,7 @@ import numpy as np
 
 from quantkit.files.reader import Reader
 from quantkit.files.text import tokens
+from quantkit.files.text.blocks import read_blocks
 from quantkit.files.text.commented import uncommented_blocks
 from quantkit.files.writer import Writer
 
@@ -18,6 +19,21 @@ class HexReader(Reader):
     needs_type = True
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        if re.match(rb"\W{0,16}:[\dA-Fa-f]{10}", self._source.head.replace(b"\0", b"")):
+            return self._intel_chunks(dtype)
+        return self._word_chunks(dtype)
+
+    def _intel_chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
+        """Intel HEX has the same extension, and is one of the dumps that a log may hold."""
+        from quantkit.files.logs.choosing import chosen_tensor
+        from quantkit.files.logs.memory import memory_chunks
+
+        tensor = chosen_tensor(self._source, read_blocks(self._source), self._options)
+        if tensor.fault:
+            raise self._source.error(*tensor.fault)
+        return memory_chunks(self._source, tensor, dtype, self._note)
+
+    def _word_chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         count, widths = 0, set[int]()
         for text, line in uncommented_blocks(self._source):
             words = text.split()
@@ -58,8 +74,6 @@ def _word(token: bytes) -> int:
         return int(token.replace(b"_", b""), 16)
     if re.fullmatch(rb"(?i)[\da-fxz_]+", token):
         raise tokens.TokenError(f"{tokens.shown(token)} has unknown bits: the simulation never set this word")
-    if token.startswith(b":"):
-        raise tokens.TokenError("this is Intel HEX, not $readmemh words; objcopy -O binary makes it raw")
     raise tokens.TokenError(
         f"{tokens.shown(token)} is not a hexadecimal word; correct it, or remove its line"
     )

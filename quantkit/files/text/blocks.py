@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -91,6 +92,12 @@ def count_lines(text: bytes | bytearray) -> int:
 
 def _narrow_reader(source: Source) -> Callable[[memoryview], int]:
     """A function that puts the next part of the text into a buffer, and returns 0 at the end."""
+    head = source.head
+    # A serial port sends a few NULs as it opens. In UTF-16 there is one beside every digit.
+    has_stray_nuls = b"\0" in head and (3 * head.count(0) < len(head) or re.search(rb"[-\d ,.]{6}", head))
+    if has_stray_nuls and not head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        source.refuse_container()
+        return source.readinto
     if not is_wide(source):
         return source.readinto
     stream = text_stream(source, newline="")
@@ -104,9 +111,14 @@ def _narrow_reader(source: Source) -> Callable[[memoryview], int]:
 
 
 def read_blocks(source: Source) -> Iterator[Block]:
-    read, rest = _narrow_reader(source), b""
+    return cut_into_blocks(_narrow_reader(source), source.size)
+
+
+def cut_into_blocks(read: Callable[[memoryview], int], total: int | None) -> Iterator[Block]:
+    """The text that `read` puts into buffers, which is `total` bytes if that is known."""
+    rest = b""
     # A small file comes in four blocks, for threads to share.
-    size = min(BLOCK_BYTES, max(_SMALLEST_BLOCK, source.size // 4 + 1)) if source.size else BLOCK_BYTES
+    size = min(BLOCK_BYTES, max(_SMALLEST_BLOCK, total // 4 + 1)) if total else BLOCK_BYTES
     while True:
         end = PADDING + len(rest)
         data = bytearray(end + size + PADDING)

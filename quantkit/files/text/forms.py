@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum
+from itertools import takewhile
 
 _LINE = rb"[^\r\n]*"
 # What spreadsheets in any language, and old Windows C libraries, write for a bad value. Not comments.
@@ -18,6 +19,7 @@ _PRINTOUT = (
 # may group thousands, as in 1 234, does not match, so that the number is refused and not split in two.
 _WIDE_BLANK = r"(?:[^\S \t\r\n]|[\ufeff\u200b\udca0])(?!(?<=\d[\xa0\u2009\u202f\udca0])\d{3}(?!\d))"
 _VALUE_START = r"(?i)[+-]?(?:[.,]?\d|\.\.\.|…|(?:nan|inf|infinity|na|n/a|null|none|true|false)(?![\w-]))"
+_TERMINAL_WIDTHS = 80, 100, 120, 132
 _DECIMAL_COMMA = rb"[+-]?\d+,\d+(?:[eE][+-]?\d+)?"
 _THOUSANDS = rb"[+-]?[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:,\d{3})+\.\d+)"
 
@@ -54,7 +56,7 @@ def is_binary(text: bytes) -> bool:
 
 
 class Line(Enum):
-    BLANK, TITLE, INDEXED_HEADER, LABELLED, DATA = range(5)
+    BLANK, TITLE, INDEXED_HEADER, DATA = range(4)
 
 
 def classify(line: bytes) -> Line:
@@ -66,9 +68,7 @@ def classify(line: bytes) -> Line:
     text = tidy(line.partition(b"#")[0]).decode(errors="replace").replace("\ufffd", "x").strip()
     if not text.strip(",;\"' \t\x1a"):
         return Line.BLANK
-    if re.match(r"\[[\d .,]+\] +[-+]?\.?\d", text):
-        return Line.LABELLED
-    if re.match(r"[,;]0(?:[,;]1(?:[,;]\d+)*)?\Z", text):
+    if re.match(r"[,;]0(?:[,;]1(?:[,;]\d*)*)?\Z", text):
         return Line.INDEXED_HEADER
     start = text.lstrip(",;\"' \t[](){}")
     if not start or re.match(_VALUE_START, start) or re.match(r"\W*\d", start):
@@ -76,24 +76,23 @@ def classify(line: bytes) -> Line:
     return Line.INDEXED_HEADER if re.match(r'(?:"")?[,;]', text) else Line.TITLE
 
 
-def find_numbering(sample: bytes, has_title: bool) -> str | None:
-    """What looks like a table's numbering of its rows or columns, and not like values."""
-    rows = [re.split(rb"[\s,;]+", row.strip()) for row in sample[:4096].split(b"\n", 9)[:9] if row.strip()]
-    if len(rows) < (2 if has_title else 3):
+def find_wrapping(sample: bytes) -> str | None:
+    """A warning if a terminal seems to have broken one long line into several, perhaps within numbers."""
+    rows = sample[:2048].splitlines()[:12]
+    width = len(rows[0]) if rows else 0
+    full = list(takewhile(lambda row: len(row) == width, rows))
+    if width < 40 or len(rows) < 2 or len(full) < (1 if width in _TERMINAL_WIDTHS else 4):
         return None
-
-    def counts_up(cells: list[bytes], first: int) -> bool:
-        return cells == [b"%d" % number for number in range(first, first + len(cells))]
-
-    # Whole numbers that count up are common in test data, so only those that stand out are doubted.
-    has_points = all(b"." in row[-1] for row in rows[1:-1] or rows[1:])
-    if has_points and not has_title and len(rows[0]) == len(rows[1]) > 1 and counts_up(rows[0], 0):
-        return "the first row counts 0, 1, ... like a header, but is read as values; if it is one, remove it"
-    column = [row[0] for row in rows if len(row) > 1]
-    is_index = len(column) >= max(2, len(rows) - 1) and (counts_up(column, 0) or counts_up(column, 1))
-    if is_index and (has_points or (has_title and len(column) > 3)):
-        return "the first column counts up like an index, but is read as values; if it is one, remove it"
-    return None
+    if not any(
+        re.fullmatch(rb"[-.\d][.\d]", row[-1:] + after[:1])
+        for row, after in zip(full, rows[1:], strict=False)
+    ):
+        return None
+    # A table's rows may have one length too, but then they have as many values as each other.
+    counts = {len(re.findall(rb"[^\s,;]+", row)) for row in (full if len(full) > 1 else rows[:2])}
+    if len(counts) == 1 and not any(row.endswith((b"-", b" ", b",")) for row in full):
+        return None
+    return f"its lines seem wrapped at column {width}, which may have cut numbers in two; if so, join them"
 
 
 def is_tab_table(sample: bytes) -> bool:
@@ -112,6 +111,16 @@ def has_long_numbers(sample: bytes) -> bool:
     return len(sample) > 2048 and 8 * sum(
         len(word) > 16 or word[-4:-3] in (b"e", b"E") for word in words
     ) > len(words)
+
+
+def hex_digits(sample: bytes) -> int:
+    """The most digits in a word, if all the first words are written like `0x3c00`; else 0."""
+    if b"x" not in sample[:256]:
+        return 0
+    words = re.findall(rb"[\w.+-]+", re.sub(b"#" + _LINE, b"", sample))[:1024]
+    words = words[:-1] if len(sample) > 4096 else words  # the sample may end within one
+    are_hex = all(re.fullmatch(rb"0x[\da-fA-F]+|0", word) for word in words)
+    return max(0, max(map(len, words), default=0) - 2) if are_hex else 0
 
 
 class Commas(Enum):

@@ -21,6 +21,10 @@ class TokenError(FileFormatError):
     """The cause, which a reader reports with the file and line."""
 
 
+class WordError(TokenError):
+    """Something that is no number at all, as a log has many of."""
+
+
 class CodeError(TokenError):
     """A number that the integer type cannot hold."""
 
@@ -40,7 +44,7 @@ def _nearest_float64(token: bytes) -> tuple[re.Match[bytes], float]:
     check_length(token)
     match = re.fullmatch(_NUMBER, token)
     if not match:
-        raise TokenError(f"{shown(token)} is not a number; correct it, or remove its line")
+        raise WordError(f"{shown(token)} is not a number; correct it, or remove its line")
     try:
         return match, float.fromhex(token.decode()) if match["hex"] else float(token)
     except OverflowError:
@@ -57,8 +61,17 @@ def _magnitude(match: re.Match[bytes]) -> tuple[int, int]:
     return digits * base ** max(exponent, 0), base ** max(-exponent, 0)
 
 
+def _micro_real(mantissa: float, exponent: int) -> float:
+    """TFLite Micro prints a float's fields as `1.25*2^-1`, with a leading 1 even for zero and subnormals."""
+    if exponent == -127:
+        return math.copysign(math.ldexp(abs(mantissa) - 1, -126), mantissa)
+    return math.ldexp(mantissa, min(exponent, 200))
+
+
 def real(token: bytes) -> float:
     """A float64 that rounds to the float32 that `strtof` gives."""
+    if b"*" in token and (micro := re.fullmatch(rb"([-+]?\d\.\d{1,9})\*2\^(-?\d{1,3})", token)):
+        return _micro_real(float(micro[1]), int(micro[2]))
     match, nearest = _nearest_float64(token)
     if nearest and (math.frexp(nearest)[0] * 2**25).is_integer():
         # It may lie midway between two float32 values. One step toward the true value breaks the tie.
@@ -77,6 +90,9 @@ def code(token: bytes, dtype: np.dtype[Any]) -> int:
         numerator, denominator = _magnitude(match) if math.isfinite(nearest) else (1, 2)
         value, remainder = divmod(numerator, denominator)
     value, (low, high) = -value if nearest < 0 else value, code_range(dtype)
+    if low < 0 and value > high and re.fullmatch(rb"(?i)0x[\da-f]+", token):
+        # The type's bits, or those of the int that C's printf widened it to.
+        value = next((value - span for span in (2 * -low, 1 << 32) if low <= value - span < 0), value)
     if remainder or not low <= value <= high:
         rule = "codes are whole numbers" if remainder else f"{dtype} runs from {low} to {high}"
         raise CodeError(f"{shown(token)} is not a code: {rule}; check the type that the file is read as")

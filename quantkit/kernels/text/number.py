@@ -1,5 +1,6 @@
 """Converts one number, in any decimal notation of up to 31 bytes before its exponent."""
 
+from string import hexdigits
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,18 @@ from quantkit.kernels.text.byte_access import WINDOW, digit_groups, item, non_di
 from quantkit.kernels.text.columns import DOUBT
 
 _PLUS, _COMMA, _MINUS, _ZERO, _E = b"+,-0e"
+_X, _TIMES, _TWO, _CARET = b"x*2^"
 _NAN, _INF = (int.from_bytes(word, "little") for word in (b"nan", b"inf"))
 
 # Past these exponents, any mantissa that fits the window gives zero or infinity.
 _LOWEST, _HIGHEST = -90, 50
 _SIGNED_POWERS = np.array(
     [float(f"{sign}1e{power}") for power in range(_LOWEST, _HIGHEST + 1) for sign in "+-"]
+)
+_POWERS_OF_TWO = np.float32(2) ** np.arange(-99, 100, dtype=np.float32)
+#: Each byte's value as a hexadecimal digit, or 99.
+DIGIT_VALUES = np.array(
+    [int(chr(byte), 16) if chr(byte) in hexdigits else 99 for byte in range(256)], np.uint8
 )
 _WHOLE_POWERS = np.array([10**exponent for exponent in range(20)], np.uint64)
 
@@ -54,6 +61,36 @@ def _exponent(text: Any, at: int) -> tuple[int, int]:
     while end < first + 4 and is_digit(text, end):
         end, value = end + 1, 10 * value + item(text, end) - _ZERO
     return -value if sign == _MINUS else value, end if end > first else at
+
+
+@inlined
+def is_hex(text: Any, at: int) -> Any:
+    return item(text, at) == _ZERO and item(text, at + 1) | 0x20 == _X
+
+
+@inlined
+def hex_word(text: Any, at: int, low: int, high: int) -> tuple[int, bool, int]:
+    """The value of the `0x...` at `at`, whether it is from `low` to `high`, and its end.
+
+    For a signed type it is the two's complement: of that type, or of the int that printf widened it to.
+    """
+    value: Any = 0
+    end = at + 2
+    while end < at + 17 and item(DIGIT_VALUES, item(text, end)) < 16:
+        value, end = value << 4 | np.int64(item(DIGIT_VALUES, item(text, end))), end + 1
+    if low < 0 and high < value < 1 << 32:
+        value -= -2 * low if value < -2 * low else 1 << 32
+    return value, end > at + 2 and low <= value <= high, end
+
+
+@inlined
+def times_power_of_two(text: Any, at: int, value: Any) -> tuple[Any, int]:
+    """Applies the `*2^-3` at `at` that TFLite Micro prints, where that is exact. Returns the end too."""
+    if item(text, at) == _TIMES and item(text, at + 1) == _TWO and item(text, at + 2) == _CARET:
+        exponent, end = _exponent(text, at + 2)
+        if end > at + 2 and abs(exponent) < 100 and 1 <= abs(value) <= 2:
+            return value * item(_POWERS_OF_TWO, exponent + 99), end
+    return value, at
 
 
 def number_converter(codes: bool) -> Any:

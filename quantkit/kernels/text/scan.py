@@ -11,7 +11,7 @@ import numpy as np
 from quantkit.jit.compiler import INTEGER, Kernel, inlined, outlined, reads, writes
 from quantkit.kernels.text.byte_access import count_ones, find_all, item, trailing_zeros
 from quantkit.kernels.text.columns import GROUP, group_converter
-from quantkit.kernels.text.number import is_digit, number_converter
+from quantkit.kernels.text.number import hex_word, is_digit, is_hex, number_converter, times_power_of_two
 from quantkit.kernels.text.report import (
     COMMA_AT,
     COMMENT_AT,
@@ -32,6 +32,7 @@ _KINDS = np.zeros(256, np.int8)
 for _kind, _members in enumerate((b"", b"\"'", b"[({", b" \t\v\f\x1a", b"\n\r", b",;", b"])}", b"#")):
     _KINDS[list(_members)] = _kind
 
+_EXACT_IN_FLOAT32 = 1 << 24
 _MOST_PATIENCE = 1024  # how many tokens are read singly, at most, before groups are tried again
 
 
@@ -91,6 +92,7 @@ def scan(codes: bool, long_numbers: bool) -> Kernel:
     the report says so. `out` needs room for a token in every second byte.
     """
     number, convert_group = number_converter(codes), group_converter(codes, long_numbers)
+    as_value = np.int64 if codes else np.float32
 
     @outlined
     def plain_run(
@@ -145,6 +147,12 @@ def scan(codes: bool, long_numbers: bool) -> Kernel:
             if kind <= _QUOTE:
                 if kind == _TOKEN:
                     value, sure, end, extra = number(text, at, mark, low, high)
+                    if _kind_at(text, end) == _TOKEN:
+                        if is_hex(text, at):
+                            word, sure, end = hex_word(text, at, low, high if codes else _EXACT_IN_FLOAT32)
+                            value, extra = as_value(word), 0
+                        elif not codes and extra:
+                            value, end = times_power_of_two(text, end, value)
                     if item(text, end) == _ROUND_CLOSE and item(text, at - 1) == _ROUND_OPEN:
                         sure = False  # a spreadsheet's way to write a negative number
                 else:

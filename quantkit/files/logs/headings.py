@@ -1,0 +1,53 @@
+"""What the text round a tensor says of it: its shape, and whether the program finished."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from quantkit.arrays import MAX_RANK
+
+_SIZES = rb"(\d{1,12}(?:(?: ?[x*] ?|, *| +)\d{1,12})*)(?![.\d])"
+# The first says outright what it is. The others might be anything, so they count only if they fit.
+_SHAPES = (
+    rb"(?i)(?:shape|dims|\bsizes?|\blen(?:gth)?|\bcount)\W{0,4}(?:torch\.Size\W+)?" + _SIZES,
+    rb"(?<![\w\]])[\[(] *" + _SIZES + rb",? *[\])]",
+    rb"\b([1-9]\d{0,11}(?:x\d{1,12})+)\b",
+)
+_CRASH = (
+    rb"(?i)(?<!de)fault\b|panic|\babort|\bassert|guru meditation|backtrace|traceback|\bkilled\b|core dumped"
+    rb"|watchdog|\bwdt\b|stack (?:overflow|smashing)|brownout|^rst:"
+    rb"|^\W*(?:fatal|error|exception)\b(?! *[:=] *[\d.]+$)"
+    rb"|(?<!\b0 )\bfailed\b(?!\W+0\b)|cannot access memory|bus error|illegal instruction|truncated"
+)
+_CLOSING = (
+    rb"(?i)done|end|eof|finish|complete|\bok|success|exit|bye|pass|ready|stop|halt|idle|sleep|^\W+$|[$#>)]$"
+)
+
+
+class PrintedShape(NamedTuple):
+    sizes: tuple[int, ...]
+    #: Whether the text calls it a shape or a size, so that another count of values is worth a warning.
+    is_stated: bool
+
+
+def printed_shape(lines: Sequence[bytes]) -> PrintedShape | None:
+    """The shape in the last of these lines that has one."""
+    for place, pattern in enumerate(_SHAPES):
+        for line in reversed(lines):
+            matches = list(re.finditer(pattern, line))
+            if match := max(reversed(matches), key=lambda each: not each[1].isdigit(), default=None):
+                is_other_thing = re.search(
+                    rb"(?i)(?:arena|batch|kernel|model|heap|flash)\W?_?$", line[: match.start()]
+                )
+                if not is_other_thing:
+                    return PrintedShape(tuple(map(int, re.findall(rb"\d+", match[1])[:MAX_RANK])), not place)
+    return None
+
+
+def tells_of_crash(text: bytes) -> bool:
+    return bool(re.search(_CRASH, text))
+
+
+def may_close(text: bytes) -> bool:
+    """Whether a line can be a program's last words. Any other lone word may be a damaged value."""
+    return len(text.split()) > 1 or bool(re.search(_CLOSING, text))

@@ -1,0 +1,224 @@
+"""Groups the lines of a log into tensors. Text between two runs of values is a heading."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO
+
+import numpy as np
+
+from quantkit.errors import Message
+from quantkit.files.logs import dumps, forms, headings
+from quantkit.files.logs.alike import take_alike
+from quantkit.files.logs.forms import Kind, Line
+from quantkit.files.logs.growing import Growing
+from quantkit.files.logs.tensor import PICK, Tensor
+from quantkit.files.text import forms as text_forms
+from quantkit.files.text.blocks import Block
+from quantkit.files.text.tokens import shown
+
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\n]*\a|\([A-Z])|(?:\xe2\x90\x9b|\^\[)\[[\d;]*m")
+_STRAY_NULS = re.compile(rb"(?<![\w.+-])\0+|\0+(?![\w.\0])")
+_WORTH_A_KERNEL = 1 << 14  # bytes; below this, loading the kernel takes longer than the lines do
+_SAMPLE = 1 << 11
+
+
+class Splitter:
+    """Reads a log once. The values go to `store`, and the tensors that `split` gives say where they are."""
+
+    def __init__(self, store: IO[bytes], *, comments_are_headings: bool = False) -> None:
+        self.store, self._comments_are_headings = store, comments_are_headings
+        #: What was taken off all lines, how many lines of text there were, and the first of them.
+        self.dropped: dict[str, None] = {}
+        self.text_lines, self.first_text = 0, (b"", 0)
+        #: The bytes in lines that are not text, less those in lines that are.
+        self.binary_excess = 0
+        #: Takes a line apart. `match` puts its own rule here.
+        self.take_apart: Callable[[bytes, forms.Form | None], Line] = forms.take_apart
+        self._growing: Growing | None = None
+        self._done: list[Tensor] = []
+        self._above: deque[bytes] = deque(maxlen=4)
+        #: The lines of text since the last values: how many, and the last with its number.
+        self._since, self._last_text = 0, (Line(b""), 0)
+        self._number = 1
+
+    def begin(self, number: int) -> None:
+        """Start on line `number`, within a tensor whose earlier lines were plain numbers."""
+        self._number = number
+        self._start(Line(b"", Kind.VALUES), b"").lines = 2
+
+    def cleaned(self, blocks: Iterable[Block]) -> Iterator[bytes]:
+        """The text with LF for every line end, and without what only a terminal understands."""
+        for block in blocks:
+            text = block.text()
+            if b"\r" in text:
+                is_crlf = text.count(b"\r") == text.count(b"\r\n")
+                text = (
+                    text.replace(b"\r", b"")
+                    if is_crlf
+                    else text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                )
+            if not text.isascii():
+                text = text.replace("\ufeff".encode(), b" ")
+            for name, pattern, signs in (
+                ("colour codes", _ESCAPES, b"\x1b\x9b^"),
+                ("NUL bytes", _STRAY_NULS, b"\0"),
+            ):
+                if any(sign in text for sign in signs):
+                    self.binary_excess += text.count(0) // 2 if pattern is _STRAY_NULS else 0
+                    text, count = pattern.subn(b"", text)
+                    self.dropped.update({name: None} if count else {})
+            yield text
+
+    def split(self, blocks: Iterable[Block]) -> Iterator[Tensor]:
+        unfinished: Line | None = None  # a line that its block did not hold whole
+        for text in self.cleaned(blocks):
+            at, out = 0, np.empty(len(text) + 1, np.uint8)
+            self.binary_excess -= len(text)
+            while at < len(text):
+                end = text.find(b"\n", at)
+                end = len(text) if end < 0 else end
+                if unfinished:
+                    line = unfinished
+                    if line.kind is Kind.VALUES and self._growing:
+                        self._growing.write(b" " + text[at:end], self._number)
+                else:
+                    line = self._take(text, at, end)
+                unfinished = line if end == len(text) else None
+                at, self._number = end + 1, self._number + (not unfinished)
+                growing = self._growing
+                is_settled = (
+                    line.kind is Kind.VALUES and growing and growing.lines > 1 and not growing.tensor.fault
+                )
+                if is_settled and len(text) >= _WORTH_A_KERNEL and self.take_apart is forms.take_apart:
+                    assert growing
+                    at, lines = take_alike(growing, line, text, at, self._number, out)
+                    self._number += lines
+                if self._done:
+                    yield self._done.pop()
+            if self.binary_excess > 1 << 16:
+                return
+        if self._growing:
+            self._check_end(self._growing, unfinished)
+            yield self._growing.finish()
+
+    def _take(self, text: bytes, at: int, end: int) -> Line:
+        growing, raw = self._growing, text[at:end]
+        line = self.take_apart(raw, growing.form if growing else None)
+        if line.kind is Kind.BLANK:
+            self.dropped.update({line.form: None} if line.form else {})
+            return line
+        if line.kind is not Kind.VALUES or b"|" in line.values:
+            self._look_again(line)
+        if line.body == b"*" and growing and growing.form:
+            growing.repeat()
+        elif line.kind is not Kind.VALUES:
+            self._take_text(line)
+        else:
+            if not (growing and growing.takes(line, after_text=self._since > 0)):
+                growing = self._start(line, text[at : at + _SAMPLE])
+            self._since = 0
+            self._above.clear()
+            if line.form == "indices" and b"[" in line.values and forms.ANOTHER_ELEMENT.search(line.values):
+                self._take_elements(growing, line)
+                return Line(raw)
+            growing.add(line, self._number, text[end + 1 : end + 20])
+        return line
+
+    def _look_again(self, line: Line) -> None:
+        """Recognise the lines of memory that have no address at their start."""
+        growing = self._growing
+        if dumps.INTEL_RECORD.fullmatch(line.body):
+            line.kind, line.form, line.label, line.values = Kind.VALUES, "Intel HEX records", b"", line.body
+        elif not line.counter and b"|" in line.body and (values := dumps.without_characters(line.body)):
+            line.kind, line.form, line.values = Kind.VALUES, "", values
+        elif growing and not self._since and not line.counter:
+            is_more_hex = growing.hex_digits and forms.hex_digits(line.body) == growing.hex_digits
+            is_more_gdb = growing.first.label.startswith(b"$") and b"<repeats" in line.body
+            if (is_more_hex and growing.is_bare_hex) or is_more_gdb:
+                line.kind, line.values = Kind.VALUES, line.body
+
+    def _take_elements(self, growing: Growing, line: Line) -> None:
+        """Add a line such as `y[0]=5, y[1]=6` an element at a time."""
+        for part in forms.ANOTHER_ELEMENT.split(line.body):
+            element = forms.take_apart(part)
+            if (element.form, element.label) != (line.form, line.label):
+                growing.tensor.refuse(self._number, f"{shown(part)} is not an element like the first", PICK)
+                return
+            element.prefixes, element.values = line.prefixes, element.values + b" "
+            growing.add(element, self._number)
+
+    def _start(self, line: Line, sample: bytes) -> Growing:
+        if self._growing:
+            self._done.append(earlier := self._growing.finish())
+            if earlier.is_scalar:  # it was one more line of the heading
+                self._above = deque([*earlier.above, self._growing.first.body, *self._above], maxlen=4)
+        at = self.store.tell()
+        tensor = Tensor(self.store, at, at, self._number, list(self._above))
+        before, number = self._last_text
+        tensor.heading_line = number if self._since and not line.label else self._number
+        if self._growing and self._since == 1 and re.fullmatch(rb"\S*[^\s:]", before.body):
+            tensor.lone_word = before.body
+        if self._since and self._is_damaged(before, line) and not line.counter:
+            tensor.refuse(number, _not_numbers(before), PICK)
+        if not line.counter and (doubt := text_forms.find_wrapping(sample)):
+            tensor.doubts.append(Message(doubt))
+        self._growing = Growing(tensor, line)
+        return self._growing
+
+    @staticmethod
+    def _is_damaged(text: Line, values: Line) -> bool:
+        """Whether a line of text next to a line of values is more likely a damaged one of them."""
+        if values.label:
+            return text.label == values.label and text.tag == values.tag
+        return text.kind is Kind.DOUBTFUL and text.tag in (values.tag, b"")
+
+    def _take_text(self, line: Line) -> None:
+        growing = self._growing
+        if text_forms.is_binary(line.raw):
+            self.binary_excess += 2 * len(line.raw) + 1
+        elif line.body.strip(b"-=*_~+# "):
+            self._above.append(line.body[:512].lstrip(b"# "))
+        if line.kind is Kind.COMMENT and not self._comments_are_headings:
+            return
+        if growing and not self._since:
+            first, tensor = growing.first, growing.tensor
+            is_cut = first.form == "indices" and first.label and line.body.startswith(first.label + b"[")
+            is_stray = (
+                line.kind is Kind.DOUBTFUL and not line.tag and (growing.lines > 1 or first.count() > 1)
+            )
+            if (
+                self._is_damaged(line, first)
+                or (is_cut and not re.search(rb"\[0\]|[a-z]{3}$", line.body))
+                or (is_stray and not growing.form and not re.match(rb"\d+ [A-Za-z]{2,} [A-Za-z]", line.body))
+            ):
+                tensor.refuse(self._number, _not_numbers(line), PICK)
+            elif headings.tells_of_crash(line.body):
+                cause = f"{shown(line.body)} follows the values, so they may be cut short"
+                tensor.crash = Message(cause), self._number
+        self.first_text = self.first_text if self.text_lines else (line.body, self._number)
+        self.text_lines, self._since, self._last_text = (
+            self.text_lines + 1,
+            self._since + 1,
+            (line, self._number),
+        )
+
+    def _check_end(self, growing: Growing, unfinished: Line | None) -> None:
+        tensor, (last, number) = growing.tensor, self._last_text
+        if self._since == 1 and tensor.is_plain and not last.prefixes and not headings.may_close(last.body):
+            tensor.refuse(number, _not_numbers(last), PICK)
+        if unfinished and not tensor.is_plain and self._since <= 1 and tensor.size is None:
+            may_go_on = unfinished.raw[-1:].isalnum() or unfinished.kind is not Kind.VALUES
+            if may_go_on and not (self._since and headings.may_close(last.body) and last.kind is Kind.TEXT):
+                doubt = f"line {self._number}, the last, has no line end and may be cut short"
+                tensor.doubts.append(Message(doubt))
+
+
+def _not_numbers(line: Line) -> str:
+    if text_forms.is_binary(line.body):
+        return f"{shown(line.body)} has bytes that are not text"
+    if b"..." in line.body or "…".encode() in line.body:
+        return "'...' marks a shortened printout, so values are missing"
+    rest = line.body[len(line.label) :].lstrip(b" :=")
+    word = next((word for word in forms.words(rest) if not forms.is_number(word)), rest)
+    return f"{shown(word)} is not a number"
