@@ -159,9 +159,9 @@ RUNTIMES = MappingProxyType(
 VARIANTS = MappingProxyType(
     {
         "tflite:single": RUNTIMES["tflite"]._replace(operators="tflite_single", rounding="single"),
-        "tflite:float32": RUNTIMES["tflite"]._replace(operators="tflite_float32"),
-        "tflite:float32:single": RUNTIMES["tflite"]._replace(
-            operators="tflite_float32_single", rounding="single"
+        "tflite:legacy": RUNTIMES["tflite"]._replace(operators="tflite_legacy"),
+        "tflite:legacy:single": RUNTIMES["tflite"]._replace(
+            operators="tflite_legacy_single", rounding="single"
         ),
         # The host converts between real values and codes, just as it does around a compiled network.
         **{chip.runtime: _VNN._replace(operators="vivante", chip=chip) for chip in CHIPS.values()},

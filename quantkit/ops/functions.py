@@ -63,7 +63,7 @@ def prepare_sub(
 ) -> AddPlan | XnnpackAddPlan | ShiftAddPlan:
     """The integers with which `runtime` computes `a - b`. `prepare_add` explains the arguments.
 
-    The runtime "tflite:float32" works them out in float32, as TFLite Micro did until August 2026.
+    The runtime "tflite:legacy" works them out in float32, as TFLite Micro did until August 2026.
 
     >>> encodings = qk.Affine("int8", 0.5), qk.Affine("int8", 0.25), qk.Affine("int8", 1.0, -10)
     >>> qk.prepare_sub(*encodings)([4, 8], [4, 4])  # 2 - 1 and 4 - 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -163,6 +163,13 @@ def nearest(node: Node, runtime: Runtime) -> ResizeNearestPlan:
 
     rows, columns = map(picked, _axes(node))
     return ResizeNearestPlan(rows=rows, columns=columns)
+
+
+def nearest_without_half_pixels(node: Node, runtime: Runtime) -> ResizeNearestPlan:
+    """Older releases of TFLite Micro ignore `half_pixel_centers`. They have no kernel for uint8."""
+    if node.output.dtype != np.uint8:
+        node = replace(node, attributes={**node.attributes, "half_pixel_centers": False})
+    return nearest(node, runtime)
 
 
 def _bilinear(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import Any
@@ -128,6 +128,13 @@ def plan(node: Node, stage: OutputStage) -> TransposedConvolutionPlan:
 
 def tflite(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:
     return plan(node, tflite_stage(node, runtime))
+
+
+def without_activation(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:
+    """Older releases of TFLite Micro ignore the fused activation. They have no kernel for uint8."""
+    if node.output.dtype != np.uint8:
+        node = replace(node, attributes={**node.attributes, "activation": "none"})
+    return tflite(node, runtime)
 
 
 def xnnpack(node: Node, runtime: Runtime) -> TransposedConvolutionPlan:

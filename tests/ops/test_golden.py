@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import quantkit as qk
+from quantkit.ops.columns import tflite_legacy
 from tests.golden_cases import assert_same_bits, case_id, golden_cases, layout_cases
 
 
@@ -82,3 +83,14 @@ def test_yolo(case):
         np.testing.assert_array_max_ulp(y[~np.isnan(y)], case.y[~np.isnan(y)], maxulp=1)
     else:
         assert np.abs(y.astype(int) - case.y).max() <= 1
+
+
+@pytest.mark.parametrize("case", golden_cases("legacy_micro", *tflite_legacy.CHANGED), ids=case_id)
+def test_what_older_tflite_micro_computes_otherwise(case):
+    inputs = [getattr(case, role) for role in "ab" if role in case.arrays]
+    older, newer = (
+        qk.Interpreter(case.model.tobytes(), runtime).run(*inputs, raw=True)[0]
+        for runtime in (case.runtime, "tflite")
+    )
+    assert_same_bits(older, case.y)
+    assert not np.array_equal(newer, case.y)
