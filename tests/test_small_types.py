@@ -277,15 +277,6 @@ def test_bad_arguments(message, call):
         call()
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda: qk.compare(every_code("float8_e4m3fn"), np.zeros(256)),
-        lambda: qk.add([1], [1], *[qk.Affine("int4", 1)] * 3),
-    ],
-)
-def test_what_cannot_take_them_says_so(call, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_what_cannot_take_them_says_so():
     with pytest.raises(qk.QuantkitError, match="not supported here"):
-        call()
-    assert not any(tmp_path.iterdir())
+        qk.add([1], [1], *[qk.Affine("int4", 1)] * 3)

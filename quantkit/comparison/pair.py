@@ -8,9 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from quantkit.arrays import as_numbers, as_reals
+from quantkit.arrays import as_codes, as_numbers, as_reals
 from quantkit.convert import count_losses, dequantize, quantize
-from quantkit.element_types import FLOAT_TYPES
+from quantkit.element_types import (
+    FLOAT_TYPES,
+    SMALL_FLOAT_TYPES,
+    SMALL_INTEGER_TYPES,
+    code_range,
+    element_type,
+    is_integer,
+    widened_type,
+)
 from quantkit.encodings import Affine, Encoding, Plain
 from quantkit.errors import Hint, InvalidValueError
 
@@ -31,6 +39,12 @@ class Side:
     nans: int
     #: How many real values lay beyond the encoding's range.
     clipped: int = 0
+    #: The type of 8 bits or fewer that the elements came in. `given` has them in a type of NumPy's own.
+    small_type: np.dtype | None = None
+
+    @property
+    def stored_type(self) -> np.dtype:
+        return self.given.dtype if self.small_type is None else self.small_type
 
     @property
     def size(self) -> int:
@@ -77,13 +91,15 @@ class Pair:
     @property
     def code_type(self) -> np.dtype | None:
         """The integer type of the codes, if the encoding or the expected array tells it."""
-        dtype = self.encoding.dtype if self.encoding else self.expected.given.dtype
-        return dtype if self.in_codes and dtype.kind in "iu" and dtype.itemsize <= 4 else None
+        dtype = self.encoding.dtype if self.encoding else self.expected.stored_type
+        return dtype if self.in_codes and is_integer(dtype) and dtype.itemsize <= 4 else None
 
     def parameters_at(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scale and zero point of the elements at these flat indices; 1 and 0 without an encoding."""
         if self.affine is None:
             return np.array(1.0), np.array(0.0)
+        if self.affine.block_size is not None:
+            return _of_blocks(self.affine, indices, self.shape)
         scales, zero_points = np.array(self.affine.scale), np.array(self.affine.zero_point, float)
         if self.affine.axis is None:
             return scales, zero_points
@@ -99,11 +115,18 @@ class Pair:
         return ((codes - zero_points.astype(np.float32)) * scales).reshape(-1)[: self.count]
 
 
+def _of_blocks(affine: Affine, indices: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    assert affine.axis is not None and affine.block_size is not None
+    places = list(np.unravel_index(indices, shape))
+    places[affine.axis] = places[affine.axis] // min(affine.block_size, shape[affine.axis])
+    return affine.scale[tuple(places)].astype(float), affine.zero_point[tuple(places)].astype(float)
+
+
 def make_pair(
     expected: ArrayLike, actual: ArrayLike, encoding: Encoding | None, runtime: str, partial: bool = False
 ) -> Pair:
-    """Integer elements are codes and float elements are real values."""
-    sides = _side("expected", expected), _side("actual", actual)
+    """Integer elements are codes and float elements are real values, unless they are the encoding's own."""
+    sides = _side("expected", expected, encoding), _side("actual", actual, encoding)
     follows_actual = len(sides[0].shape) < 2 <= len(sides[1].shape) and sides[1].size <= sides[0].size
     shape = sides[1].shape if follows_actual else sides[0].shape
     if partial:
@@ -112,7 +135,9 @@ def make_pair(
     if affine is not None and affine.axis is not None and sides[0].size != sides[1].size and not partial:
         raise unequal_lengths(*sides)
 
-    if affine is not None:
+    if encoding is not None and encoding.dtype.name in SMALL_FLOAT_TYPES:
+        sides, affine = _on_float_levels(sides, encoding, runtime, shape), None
+    elif affine is not None:
         sides = _in_codes(sides, affine, runtime, shape)
     elif encoding is not None and encoding.dtype.name in FLOAT_TYPES:
         sides = _rounded_to(sides[0], encoding, runtime), _rounded_to(sides[1], encoding, runtime)
@@ -144,8 +169,10 @@ def unequal_lengths(expected: Side, actual: Side, *, start_agrees: bool = False)
     )
 
 
-def _side(name: str, values: ArrayLike) -> Side:
-    array = as_numbers(values)
+def _side(name: str, values: ArrayLike, encoding: Encoding | None) -> Side:
+    stored = as_numbers(values, small_types=True)
+    array = stored.astype(widened_type(stored.dtype), copy=False)
+    small_type = None if array.dtype == stored.dtype else stored.dtype
     if array.size == 0:
         raise InvalidValueError(f"{name} is empty, so there is nothing to compare")
     dtype = np.dtype(np.uint8 if array.dtype.kind == "b" else float if array.itemsize > 8 else array.dtype)
@@ -156,7 +183,40 @@ def _side(name: str, values: ArrayLike) -> Side:
             raise InvalidValueError(f"{name} holds an integer of size {largest}, and the limit is 2^53")
     has_nan = dtype.kind not in "iu" and np.isnan(flat.max())  # quicker than counting
     nans = int(np.count_nonzero(np.isnan(flat))) if has_nan else 0
-    return Side(name, array.shape, flat, flat, nans)
+    if small_type is None and dtype.kind in "iu" and encoding and encoding.dtype.name in SMALL_INTEGER_TYPES:
+        low, high = code_range(encoding.dtype)
+        small_type = encoding.dtype if low <= flat.min() and flat.max() <= high else None
+    return Side(name, array.shape, flat, flat, nans, small_type=small_type)
+
+
+def _on_float_levels(
+    sides: tuple[Side, Side], encoding: Encoding, runtime: str, shape: tuple[int, ...]
+) -> tuple[Side, Side]:
+    """A small float's steps are uneven, so its codes are compared by the values that they stand for."""
+    kind, by_place = element_type(encoding.dtype), getattr(encoding, "axis", None) is not None
+
+    def shaped(flat: np.ndarray) -> np.ndarray:
+        return in_shape(flat, shape) if by_place else flat
+
+    def values_of(codes: np.ndarray, side: Side) -> np.ndarray:
+        return dequantize(codes, encoding, runtime=runtime).reshape(-1)[: side.size]
+
+    reals = [side for side in sides if side.is_real and side.stored_type != encoding.dtype]
+
+    def on_levels(side: Side) -> Side:
+        if not any(side is each for each in reals):
+            codes = side.given.astype(kind.dtype) if side.is_real else as_codes(side.given, kind.dtype)
+            values = values_of(shaped(codes), side)
+            return Side(side.name, side.shape, values, values, int(np.isnan(values).sum()), 0, kind.dtype)
+        x = shaped(as_reals(side.given))
+        values = values_of(quantize(x, encoding, runtime=runtime), side)
+        clipped = count_losses(x, encoding, runtime=runtime).saturated
+        if len(reals) == 2 and (clipped or side.nans):  # they must not agree just because both are lost
+            largest = abs(values_of(np.full(x.shape, kind.largest_code, np.uint8), side))
+            values = np.where(abs(side.given) <= largest, values, as_reals(side.given))
+        return replace(side, compared=values, clipped=clipped)
+
+    return on_levels(sides[0]), on_levels(sides[1])
 
 
 def _rounded_to(side: Side, encoding: Encoding, runtime: str) -> Side:
@@ -171,7 +231,7 @@ def _rounded_to(side: Side, encoding: Encoding, runtime: str) -> Side:
 def _in_codes(
     sides: tuple[Side, Side], affine: Affine, runtime: str, shape: tuple[int, ...]
 ) -> tuple[Side, Side]:
-    affine.parameters(shape)  # refuses scales that do not fit their axis
+    affine.check_shape(shape)
     reals = {side.name: as_reals(side.given) for side in sides if side.is_real}
     if affine.axis is not None:
         reals = {name: in_shape(x, shape) for name, x in reals.items()}
@@ -179,12 +239,13 @@ def _in_codes(
     # Two real tensors must not agree just because both saturate, or because NaN has a code.
     both_real = len(reals) == 2
     if both_real and all(clipped.values()) and affine.dtype.itemsize < 4:
-        affine = Affine("int32", affine.scale, affine.zero_point, affine.axis)
+        affine = Affine("int32", affine.scale, affine.zero_point, affine.axis, affine.block_size)
 
     def encoded(side: Side) -> Side:
         if not side.is_real:
             return side
         codes = quantize(reals[side.name], affine, runtime=runtime).reshape(-1)[: side.size]
+        codes = codes.astype(widened_type(codes.dtype), copy=False)
         # Nor may NaN agree with a board that gives one code for everything, though NaN has that code.
         if side.nans and (both_real or any(is_constant(each.given) for each in sides if not each.is_real)):
             codes = np.where(np.isnan(side.given), np.nan, codes)

@@ -13,7 +13,7 @@ import numpy as np
 
 from quantkit.comparison.report import Comparison
 from quantkit.comparison.tensors import compare
-from quantkit.element_types import INTEGER_TYPES, element_type
+from quantkit.element_types import INTEGER_TYPES, SMALL_INTEGER_TYPES, SMALL_TYPES, element_type, is_integer
 from quantkit.encodings import Affine, Encoding
 from quantkit.errors import (
     FileFormatError,
@@ -51,7 +51,7 @@ class _File(NamedTuple):
 
     @property
     def holds_codes(self) -> bool:
-        return self.values.dtype.kind in "biu"
+        return self.values.dtype.kind == "b" or is_integer(self.values.dtype)
 
 
 class FileComparer(NamedTuple):
@@ -91,7 +91,7 @@ class FileComparer(NamedTuple):
         if not tensor.has_parameters:
             files = _in_one_unit(*files)
         for file in files if say_how else ():
-            holds = "codes" if file.holds_codes else "real values"
+            holds = "codes" if file.holds_codes or file.values.dtype.name in SMALL_TYPES else "real values"
             note(f"{file.name}: read as {file.values.size} {holds}, ", file.reason)
         try:
             expected, actual = _shaped(files, tensor, encoding, self.partial)
@@ -115,8 +115,10 @@ class FileComparer(NamedTuple):
         format = find_format(path, self.reading.format, writing=False).name
         if format == "image":
             return self._read_in_shape(path, side, tensor, tensor.shape)
-        if format == "text" and tensor.shape is not None and not is_stream(path):
-            # The shape can settle what a comma means. A count that misses it may be a header's doing.
+        may_be_packed = (self.dtypes[SIDES.index(side)] or tensor.dtype) in SMALL_TYPES
+        if (format == "text" or may_be_packed) and tensor.shape is not None and not is_stream(path):
+            # The shape can settle what a comma means, and where packed codes end. A count that misses it
+            # may be a header's doing.
             try:
                 return self._read_in_shape(path, side, tensor, tensor.shape)
             except FileFormatError:
@@ -139,7 +141,8 @@ class FileComparer(NamedTuple):
         if tensor.dtype is None and not tensor.has_parameters:
             return None
         known = [*self.dtypes, *(file.values.dtype.name for file in files)]
-        return tensor.encoding(next((name for name in known if name in INTEGER_TYPES), None))
+        dtype = next((name for name in known if name in INTEGER_TYPES or name in SMALL_TYPES), None)
+        return tensor.encoding(dtype, max((file.values.shape for file in files), key=len))
 
 
 def compare_files(
@@ -204,8 +207,8 @@ def collected_warnings() -> Iterator[list[QuantkitWarning]]:
 
 def _refuse_foreign_codes(file: _File, dtype: str | None, type_hint: Hint) -> None:
     """Codes may be of the type's twin with the other signedness, which is a difference and no error."""
-    if dtype in INTEGER_TYPES and file.values.dtype == np.int64:
-        bits = 8 * np.dtype(dtype).itemsize
+    if dtype in INTEGER_TYPES | SMALL_INTEGER_TYPES and file.values.dtype == np.int64:
+        bits = element_type(str(dtype)).bits
         if (foreign := np.flatnonzero((file.values < -(1 << bits - 1)) | (file.values >= 1 << bits))).size:
             raise FileFormatError(
                 f"{file.name}: {file.values.flat[foreign[0]]} (at index {foreign[0]}) is not a code ",
@@ -263,6 +266,11 @@ def _type_hint(files: list[_File]) -> Message:
     """A raw file that was read as the wrong type has too many or too few elements, by a telling factor."""
     longer_first = sorted(files, key=lambda file: -file.values.size)
     for file, other in (longer_first, longer_first[::-1]):
+        if kind := SMALL_TYPES.get(file.values.dtype.name):
+            size = kind.packed_size(file.values.size)
+            if file.values.size > other.values.size and size == kind.packed_size(other.values.size):
+                return Message(f"\nThe last byte of {file.name} may not be full: give ", Hint("shape"), ".")
+            continue
         width = file.values.nbytes / max(other.values.size, 1)
         if (
             file.basis is Basis.BITS

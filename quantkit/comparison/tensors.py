@@ -38,6 +38,7 @@ def compare(
 
     Integer elements are codes, and float elements are real values. Elements pair up in C order, whatever
     the shapes. NaN agrees only with NaN or, against codes that vary, with the code that `runtime` gives it.
+    Elements of an encoding's own small float type are its codes, and are compared by their real values.
 
     Args:
         expected: What the host computed.
@@ -59,7 +60,7 @@ def compare(
     ('zero-point', 131)
     """
     if encoding is not None:
-        check_encoding(encoding)
+        check_encoding(encoding, small_types=True, blocks=True)
     find_runtime(runtime)
     check_tolerance(tolerance)
     if as_integer("top", top) < 1:

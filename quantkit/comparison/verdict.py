@@ -9,6 +9,7 @@ import numpy as np
 
 from quantkit.calibration.lost_channels import ChannelPeaks
 from quantkit.comparison.pair import Pair, Side, is_constant
+from quantkit.element_types import code_range
 from quantkit.errors import QuantkitWarning
 
 if TYPE_CHECKING:
@@ -74,8 +75,12 @@ def find_warnings(report: Comparison, pair: Pair) -> Iterator[QuantkitWarning]:
 
 def _describe_constant(pair: Pair, side: Side) -> str:
     value = side.compared[0].item()
-    limits = () if pair.code_type is None else (np.iinfo(pair.code_type).min, np.iinfo(pair.code_type).max)
-    if pair.affine is not None and value == pair.affine.zero_point:
+    limits = () if pair.code_type is None else code_range(pair.code_type)
+    if (
+        pair.affine is not None
+        and isinstance(pair.affine.zero_point, int)
+        and value == pair.affine.zero_point
+    ):
         meaning = ", the zero point: it was computed from nothing, or every value is below one step"
     elif value == 0:
         meaning = ": its buffer was never written, or was read too early"

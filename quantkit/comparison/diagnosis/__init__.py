@@ -21,6 +21,7 @@ _FAULTS = (
     arithmetic.unsigned_zero_point,
     storage.signedness,
     storage.byte_order,
+    storage.nibble_order,
     storage.int16_as_int8,
     arithmetic.quantized_twice,
     order.channel_order,

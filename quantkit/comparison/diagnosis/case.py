@@ -125,8 +125,8 @@ def commonest(values: np.ndarray) -> float:
 
 
 def _limits(pair: Pair, side: Side) -> tuple[float, float]:
-    if pair.in_codes and not side.is_real and side.given.itemsize <= 2:
-        return code_range(side.given.dtype)
+    if pair.in_codes and not side.is_real and side.stored_type.itemsize <= 2:
+        return code_range(side.stored_type)
     return (-HUGE, HUGE) if pair.code_type is None else code_range(pair.code_type)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from quantkit.comparison.diagnosis.case import Case, Hypothesis, Residual, commonest
 from quantkit.comparison.diagnosis.storage import wrapped
 from quantkit.comparison.pair import Side
+from quantkit.element_types import SMALL_INTEGER_TYPES
 
 Shape = tuple[int, ...]
 
@@ -245,8 +246,8 @@ def _offset_hypothesis(
 def _element_size(case: Case, side: Side) -> int | None:
     if side.is_real:
         return None
-    dtype = case.pair.encoding.dtype if case.pair.encoding else side.given.dtype
-    return dtype.itemsize if dtype.itemsize <= 4 else None
+    dtype = case.pair.encoding.dtype if case.pair.encoding else side.stored_type
+    return dtype.itemsize if dtype.itemsize <= 4 and dtype.name not in SMALL_INTEGER_TYPES else None
 
 
 def telling_indices(case: Case, side: Side) -> np.ndarray:

@@ -9,10 +9,10 @@ import numpy as np
 
 from quantkit.comparison.diagnosis.case import Case, Hypothesis, Residual, nearer
 from quantkit.comparison.pair import Side
-from quantkit.element_types import INTEGER_TYPES, code_range
+from quantkit.element_types import INTEGER_TYPES, SMALL_INTEGER_TYPES, SMALL_TYPES, code_range, element_type
 
 # Wider arrays are often just containers, as Python's lists and text become.
-_NARROW_TYPES = ("uint8", "int8", "uint16", "int16")
+_NARROW_TYPES = (*SMALL_INTEGER_TYPES, "uint8", "int8", "uint16", "int16")
 
 
 def wrapped(codes: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -32,7 +32,7 @@ def _types_of(case: Case, side: Side) -> list[np.dtype]:
     if not case.pair.in_codes:
         return []
     codes = case.at(side, case.sample)
-    for declared in (side.given.dtype, case.pair.code_type):
+    for declared in (side.stored_type, case.pair.code_type):
         if declared is not None and declared.name in _NARROW_TYPES and _holds(declared, codes):
             return [declared]
     fitting = [np.dtype(name) for name in INTEGER_TYPES if _holds(np.dtype(name), codes)]
@@ -59,8 +59,8 @@ def signedness(case: Case) -> Iterator[Hypothesis]:
             return  # the first way round has covered it
         found = codes(victim, case.sample)
         for own in _types_of(case, source):
-            other = np.dtype(own.name[1:] if own.kind == "u" else f"u{own.name}")
-            half = 1 << (8 * own.itemsize - 1)
+            kind = element_type(own)
+            other, half = element_type(f"u{own}" if kind.is_signed else own.name[1:]).dtype, kind.sign_bit
             types = {f"{source.name}_type": own.name, f"{victim.name}_type": other.name}
             if _holds(other, found):
                 yield Hypothesis(
@@ -111,6 +111,38 @@ def byte_order(case: Case) -> Iterator[Hypothesis]:
         if victim.is_real:
             dtype = victim.given.dtype
             yield hypothesis(dtype, source, partial(swapped_floats, dtype, source, victim), victim.name)
+
+
+def nibble_order(case: Case) -> Iterator[Hypothesis]:
+    """Packed codes with the first of each byte in its high bits, where ONNX and LiteRT have it in the low."""
+    pair, expected, actual = case.pair, case.expected, case.actual
+
+    def swapped_codes(per_byte: int, indices: np.ndarray) -> np.ndarray:
+        partners = indices ^ (per_byte - 1)
+        is_there = partners < pair.count  # in the last byte, the partner may be mere filling
+        moved = case.at(expected, np.where(is_there, partners, indices))
+        return np.where(is_there, case.at(actual, indices) - moved, np.nan)
+
+    def swapped_halves(indices: np.ndarray) -> np.ndarray:
+        right, found = (case.at(side, indices) % 256 for side in (expected, actual))
+        return found - (right % 16 * 16 + right // 16)
+
+    residuals: list[tuple[int, Residual]] = []
+    names = {side.stored_type.name for side in pair.sides} | {getattr(pair.code_type, "name", "")}
+    for bits in {SMALL_TYPES[name].bits for name in names & SMALL_TYPES.keys()} & {2, 4}:
+        residuals.append((bits, partial(swapped_codes, 8 // bits)))
+    if not residuals and any(dtype.itemsize == 1 for dtype in _types_of(case, actual)):
+        residuals.append((4, swapped_halves))  # packed files that were compared as bytes
+    for bits, residual in residuals:
+        what = "two 4-bit halves of each byte are swapped" if bits == 4 else "codes of each byte are reversed"
+        yield Hypothesis(
+            "nibble-order",
+            actual,
+            residual,
+            f"the {what} in one of the two",
+            "put the first code of each byte in its lowest bits, as ONNX and LiteRT do",
+            {"bits": bits},
+        )
 
 
 def int16_as_int8(case: Case) -> Iterator[Hypothesis]:
