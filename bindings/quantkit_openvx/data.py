@@ -111,8 +111,9 @@ def _as_elements(values: ArrayLike, spec: Spec) -> np.ndarray:
         raise UsageError(f"the values do not make an array: {error}") from None
     if array.dtype.name == spec.dtype.name:
         return array.astype(spec.dtype, copy=False)
-    if array.dtype.name == spec.element_type and array.itemsize == spec.element_size:
-        return array.view(spec.dtype)
+    name = formats.OTHER_NAMES.get(array.dtype.name, array.dtype.name)
+    if name == spec.element_type and array.itemsize == spec.element_size:
+        return array.astype(spec.dtype) if spec.is_packed else array.view(spec.dtype)
     if array.dtype == bool and spec.element_type in ("bool", "bool8"):
         return array.astype(spec.dtype)
     held_as_bits = spec.is_float and spec.dtype.kind != "f"
@@ -124,6 +125,23 @@ def _as_elements(values: ArrayLike, spec: Spec) -> np.ndarray:
     if spec.dtype.kind != "f" and (elements != array).any():
         raise UsageError(f"{array[elements != array].flat[0]} is not a {spec.element_type} value")
     return elements
+
+
+def _packed(elements: np.ndarray, spec: Spec) -> np.ndarray:
+    """4-bit elements as the driver keeps them: the first in the low bits, and each row in whole bytes."""
+    low, high = spec.limits
+    if (is_outside := (elements < low) | (elements > high)).any():
+        raise UsageError(f"{elements[is_outside].flat[0]} is not a value of {spec.element_type}")
+    halves = elements.view(np.uint8) & 15
+    data = halves[..., ::2].copy()
+    data[..., : spec.shape[-1] // 2] |= halves[..., 1::2] << 4
+    return data
+
+
+def _unpacked(data: np.ndarray, spec: Spec) -> np.ndarray:
+    # Shifting down from the top of a byte extends the sign.
+    pairs = np.stack([data << 4, data], axis=-1).view(spec.dtype) >> 4
+    return np.ascontiguousarray(pairs.reshape(*spec.shape[:-1], -1)[..., : spec.shape[-1]])
 
 
 def _checked(spec: Spec) -> Spec:
@@ -139,7 +157,7 @@ class Tensor(Data):
     Args:
         context: The context that it lives in.
         shape: In NumPy's order.
-        dtype: A NumPy type, or a name such as "uint8" or "bfloat16".
+        dtype: A NumPy type, or a name such as "uint8", "bfloat16" or "int4".
         quantization: An `Affine`, `FixedPoint` or `PerChannel`, or None.
 
     >>> import quantkit_openvx as vx
@@ -176,17 +194,23 @@ class Tensor(Data):
             self.constant = True
 
     def _read(self, handle: int) -> np.ndarray:
+        if self.spec.is_packed:
+            data = np.empty(self.nbytes, np.uint8).reshape(*self.shape[:-1], -1)
+            self._copy(handle, data, _api.READ_ONLY)
+            return _unpacked(data, self.spec)
         elements = np.empty(self.shape, self.dtype)
         self._copy(handle, elements, _api.READ_ONLY)
         return elements
 
     def _write(self, handle: int, elements: np.ndarray) -> None:
-        self._copy(handle, elements, _api.WRITE_ONLY)
+        self._copy(handle, _packed(elements, self.spec) if self.spec.is_packed else elements, _api.WRITE_ONLY)
 
     def _copy(self, handle: int, elements: np.ndarray, usage: int) -> None:
         dims = self.shape[::-1]
         # Not NumPy's strides, which may be anything along an axis of length 1.
-        strides = np.cumprod((self.element_size, *dims[:-1])).tolist()
+        strides = np.cumprod((self.element_size, *elements.shape[:0:-1])).tolist()
+        if self.spec.is_packed:
+            strides[0] = 0  # half a byte, rounded down: the driver takes no other
         sizes = c_size_t * len(dims)
         view = len(dims), sizes(), sizes(*dims), sizes(*strides)
         self._api.vxCopyTensorPatch(handle, *view, elements.ctypes.data, usage, _api.HOST_MEMORY)

@@ -16,9 +16,11 @@ from quantkit_openvx.errors import DriverError, UsageError
 
 class _Element(NamedTuple):
     code: int
-    #: The NumPy type that holds it. Types that NumPy lacks are held as their bits.
+    #: The NumPy type that holds it. Floats that NumPy lacks are held as their bits.
     storage: str
     is_float: bool = False
+    #: Whether the driver keeps two in a byte.
+    is_packed: bool = False
 
 
 _ELEMENTS = {
@@ -39,8 +41,11 @@ _ELEMENTS = {
     "bfloat16": _Element(0x81A, "uint16", is_float=True),
     "float8_e4m3": _Element(0x81E, "uint8", is_float=True),
     "float8_e5m2": _Element(0x81F, "uint8", is_float=True),
+    "int4": _Element(0x81C, "int8", is_packed=True),
+    "uint4": _Element(0x81D, "uint8", is_packed=True),
 }
-_PACKED_ELEMENTS = {0x81C: "int4", 0x81D: "uint4"}
+#: ml_dtypes' names for the driver's types, where they differ.
+OTHER_NAMES = {"float8_e4m3fn": "float8_e4m3"}
 
 #: The element type and the channel axis, if any, of each image format.
 IMAGE_FORMATS: dict[str, tuple[str, tuple[int, ...]]] = {
@@ -94,13 +99,24 @@ class Spec:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The NumPy type that reads and writes use: uint16 for bfloat16, for example."""
+        """The NumPy type that reads and writes use: uint16 for bfloat16 and int8 for int4, for example."""
         return np.dtype(_ELEMENTS[self.element_type].storage)
 
     @property
     def is_float(self) -> bool:
         """Whether the elements are floats, even if `dtype` holds only their bits."""
         return _ELEMENTS[self.element_type].is_float
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the driver keeps two elements in a byte. Reads and writes have one in each."""
+        return _ELEMENTS[self.element_type].is_packed
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and highest element of an integer type."""
+        limits, spare_bits = np.iinfo(self.dtype), 4 * self.is_packed
+        return limits.min >> spare_bits, limits.max >> spare_bits
 
     @property
     def element_size(self) -> int:
@@ -112,6 +128,9 @@ class Spec:
 
     @property
     def nbytes(self) -> int:
+        """The size in the driver, where each row of packed elements starts a new byte."""
+        if self.is_packed and self.shape:
+            return math.prod(self.shape[:-1]) * -(-self.shape[-1] // 2)
         return self.size * self.element_size
 
     def __str__(self) -> str:
@@ -130,7 +149,7 @@ def element_name(element_type: object) -> str:
     """The name of an element type that is given by name or as a NumPy type."""
     is_numpy = isinstance(element_type, np.dtype | type)
     name = np.dtype(element_type).name if is_numpy else element_type  # type: ignore[call-overload]
-    if not isinstance(name, str) or name not in _ELEMENTS:
+    if not isinstance(name, str) or (name := OTHER_NAMES.get(name, name)) not in _ELEMENTS:
         raise UsageError(f"unknown element type {name!r}; choose from {', '.join(_ELEMENTS)}")
     return name
 
@@ -143,7 +162,7 @@ def element_of_code(code: int) -> str:
     for name, element in _ELEMENTS.items():
         if element.code == code:
             return name
-    raise DriverError(f"elements of type {_PACKED_ELEMENTS.get(code, hex(code))} are not supported")
+    raise DriverError(f"elements of type {code:#x} are not supported")
 
 
 def image_spec(width: int, height: int, code: int) -> Spec:
@@ -230,6 +249,6 @@ def _scale(scale: object) -> float:
 
 
 def _zero_point(zero_point: object, spec: Spec) -> int:
-    limits = np.iinfo(spec.dtype if spec.dtype.kind in "iu" else np.int32)
-    low, high = max(limits.min, -(2**31)), min(limits.max, 2**31 - 1)
+    low, high = spec.limits if spec.dtype.kind in "iu" else (-(2**31), 2**31 - 1)
+    low, high = max(low, -(2**31)), min(high, 2**31 - 1)
     return whole_number(f"the zero point of a {spec.element_type} tensor", zero_point, low, high)

@@ -13,7 +13,7 @@ import numpy as np
 
 from quantkit.arrays import as_codes, as_numbers
 from quantkit.convert import dequantize, quantize
-from quantkit.element_types import ELEMENT_TYPES, code_range, element_type
+from quantkit.element_types import ELEMENT_TYPES, code_range, element_type, is_integer, widened_type
 from quantkit.errors import Hint, InvalidTypeError, InvalidValueError, QuantkitWarning
 from quantkit.models import TensorInfo
 
@@ -51,7 +51,7 @@ def encode(info: TensorInfo, values: ArrayLike, runtime: str) -> np.ndarray:
     check_real(info)
     values = fitted(info, as_numbers(values))
     if not is_wide(info):
-        return quantize(values, info.encoding, runtime=runtime)
+        return quantize(values, info.encoding, runtime=runtime).view(stored_type(info))
     if info.dtype == "float64":
         return values.astype(np.float64)
     low, high = code_range(info.dtype)
@@ -68,7 +68,7 @@ def decode(info: TensorInfo, elements: np.ndarray, runtime: str) -> np.ndarray:
 
 def as_elements(info: TensorInfo, codes: ArrayLike) -> np.ndarray:
     """`codes` as the stored type, if that holds them exactly."""
-    return as_codes(fitted(info, as_numbers(codes)), stored_type(info))
+    return as_codes(fitted(info, as_numbers(codes, small_types=True)), stored_type(info))
 
 
 def fitted(info: TensorInfo, values: np.ndarray) -> np.ndarray:
@@ -86,8 +86,9 @@ def fitted(info: TensorInfo, values: np.ndarray) -> np.ndarray:
 def random_elements(info: TensorInfo, generator: np.random.Generator) -> np.ndarray:
     """Codes from the whole range of an integer type, or floats from -1 to 1."""
     dtype = stored_type(info)
-    if dtype.kind in "iu":
-        return generator.integers(*code_range(dtype), info.size, dtype, endpoint=True)
+    if is_integer(dtype):
+        codes = generator.integers(*code_range(dtype), info.size, widened_type(dtype), endpoint=True)
+        return codes.astype(dtype, copy=False)
     return generator.uniform(-1, 1, info.size).astype(dtype)
 
 
@@ -109,7 +110,7 @@ def input_elements(
     elements = []
     for index, (info, given) in enumerate(zip(infos, inputs, strict=True)):
         try:
-            array = as_numbers(given)
+            array = as_numbers(given, small_types=raw)
             elements.append(as_elements(info, array) if raw else encode(info, array, runtime))
         except (InvalidValueError, InvalidTypeError) as error:
             raise type(error)(f"{model}, input {index}: ", error) from None
