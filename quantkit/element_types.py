@@ -53,6 +53,15 @@ class ElementType(NamedTuple):
         return lowest, lowest + (1 << self.bits) - 1
 
     @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and highest finite value of an integer type or a small float."""
+        return (
+            (-self.size_of(self.largest_code), self.size_of(self.largest_code))
+            if self.is_float
+            else self.range
+        )
+
+    @property
     def sign_bit(self) -> int:
         return 1 << self.bits - 1
 

@@ -17,6 +17,7 @@ from quantkit.element_types import (
     SMALL_TYPES,
     ElementType,
     element_type,
+    widened_type,
 )
 from quantkit.errors import Hint, InvalidTypeError, InvalidValueError
 
@@ -48,6 +49,12 @@ def along_axis(values: np.ndarray, axis: int, shape: tuple[int, ...], what: str)
             f"there are {values.size} {what}, but axis {axis} of shape {shape} has {shape[resolved]} channels"
         )
     return values.reshape(-1, *(1,) * (len(shape) - 1 - resolved))
+
+
+def scale_shape(shape: tuple[int, ...], axis: int, block_size: int) -> tuple[int, ...]:
+    """The shape of the scales of a tensor in blocks."""
+    axis = resolve_axis(axis, len(shape))
+    return *shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :]
 
 
 def _numbers(what: str, values: ArrayLike, *, in_blocks: bool = False) -> np.ndarray:
@@ -95,6 +102,8 @@ def _checked_block_scales(scale: ArrayLike) -> np.ndarray:
 
 def _checked_zero_points(zero_point: ArrayLike, kind: ElementType, *, in_blocks: bool = False) -> np.ndarray:
     given = _numbers("zero point", zero_point, in_blocks=in_blocks)
+    if in_blocks and given.dtype == kind.dtype and not kind.is_float:  # which has no other values
+        return given.astype(widened_type(given.dtype), copy=False)
     exact = given.astype(np.float64)
     if kind.is_float and exact.any():
         raise InvalidValueError(f"the zero point of {kind.name} must be 0, not {given[exact != 0][0]}")
@@ -209,9 +218,7 @@ class Affine:
         if self.block_size is None:
             along_axis(np.empty(len(self.scale), bool), self.axis, shape, "scales")
             return
-        axis = resolve_axis(self.axis, len(shape))
-        needed = (*shape[:axis], -(-shape[axis] // self.block_size), *shape[axis + 1 :])
-        if self.scale.shape != needed:
+        if self.scale.shape != (needed := scale_shape(shape, self.axis, self.block_size)):
             raise InvalidValueError(
                 f"blocks of {self.block_size} along axis {self.axis} of shape {shape} need scales of shape "
                 f"{needed}, not {self.scale.shape}"
@@ -365,14 +372,11 @@ class Plain:
 def _levels_as_html(title: str, affine: Affine, most_rows: int = 8) -> str:
     """Jupyter's view of an encoding: each channel's or block's parameters, and the real values they reach."""
     kind, scales = element_type(affine.dtype), np.ravel(np.asarray(affine.scale, np.float32))
-    limits = (
-        (-kind.size_of(kind.largest_code), kind.size_of(kind.largest_code)) if kind.is_float else kind.range
-    )
     zero_points = np.asarray(affine.zero_point).flat[:most_rows].astype(np.int64)
     part = "channel" if affine.block_size is None else "block"
     rows = [[part, "scale", "zero point", "lowest value", "highest value"]]
     for channel, (scale, zero_point) in enumerate(zip(scales, zero_points, strict=False)):
-        ends = [f"{end:.6g}" for end in sorted((code - zero_point) * float(scale) for code in limits)]
+        ends = [f"{end:.6g}" for end in sorted((code - zero_point) * float(scale) for code in kind.limits)]
         rows.append([str(channel), str(scale), str(zero_point), *ends])
     body = ""
     for index, row in enumerate(rows):

@@ -13,7 +13,7 @@ from quantkit.errors import QuantkitWarning
 onnx = pytest.importorskip("onnx")
 ort = pytest.importorskip("onnxruntime")
 
-_CONTRIBUTED = ("QLinear", "QGemm", "MatMulNBits")
+_CONTRIBUTED = ("QLinear", "QGemm", "MatMulNBits", "GatherBlockQuantized")
 
 
 class Net:

@@ -168,7 +168,11 @@ def _subgraph(builder, tensors, operators, inputs, outputs, codes, buffers):
 
 def _tensor(builder, tensor, buffers):
     if tensor.data is not None:
-        data = np.asarray(tensor.data, tensor.dtype).tobytes()
+        if tensor.dtype == "int4":
+            halves = np.append(tensor.data, 0).astype(np.uint8) & 15
+            data = (halves[:-1:2] | halves[1::2] << 4).tobytes()
+        else:
+            data = np.asarray(tensor.data, tensor.dtype).tobytes()
         builder.Prep(16, len(data))  # the runtimes use constants in place
         buffers.append(table(builder, "Buffer", Data=builder.CreateByteVector(data)))
     quantization = {}

@@ -109,7 +109,7 @@ def calibrate_blocks(
 
 def _levels(kind: ElementType, symmetric: bool, narrow_range: bool, scale_type: ElementType) -> _Levels:
     if kind.is_float:
-        return _Levels(kind, -kind.size_of(kind.largest_code), kind.size_of(kind.largest_code), 0, scale_type)
+        return _Levels(kind, *kind.limits, 0, scale_type)
     lowest, highest = kind.range
     middle = (lowest + highest + 1) // 2
     return _Levels(kind, lowest + bool(narrow_range), highest, middle if symmetric else None, scale_type)

@@ -19,11 +19,10 @@ from quantkit.element_types import (
     code_range,
     element_type,
 )
-from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
+from quantkit.encodings import Affine, Encoding, FixedPoint, Plain, scale_shape
 from quantkit.errors import Hint, InvalidValueError, Message
 from quantkit.files.names import FilePath, Shape
 from quantkit.files.options import checked_shape
-from quantkit.files.pieces import scale_shape
 from quantkit.runtimes import find_runtime
 
 if TYPE_CHECKING:

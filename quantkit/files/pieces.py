@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from quantkit.encodings import Affine, Encoding
+from quantkit.encodings import Affine, Encoding, scale_shape
 from quantkit.files.names import Shape
 
 
@@ -22,13 +22,6 @@ def in_shape_of(encoding: Encoding, shape: Shape) -> Encoding:
         return encoding
     scales, zero_points = encoding.scale.reshape(needed), encoding.zero_point.reshape(needed)
     return Affine(encoding.dtype, scales, zero_points, encoding.axis, encoding.block_size)
-
-
-def scale_shape(shape: Shape, axis: int, block_size: int) -> Shape:
-    """The shape of the scales of a tensor in blocks."""
-    sizes = list(shape)
-    sizes[axis] = -(-sizes[axis] // block_size)
-    return tuple(sizes)
 
 
 def before_transposing(encoding: Affine, permutation: Sequence[int]) -> Affine:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from quantkit.element_types import FLOAT_TYPES, code_range
+from quantkit.element_types import FLOAT_TYPES, element_type
 from quantkit.encodings import Affine, Encoding, FixedPoint, Plain
 from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitError, warn
 
@@ -32,11 +33,27 @@ def element_count(shape: Sequence[int] | None) -> int:
 
 
 @dataclass(frozen=True)
+class Blocks:
+    """The parameters of a tensor in blocks. A model may have billions, so they are read when asked for."""
+
+    size: int
+    #: The names of the model's constants that hold them.
+    scales: str
+    zero_points: str | None
+    #: Gives the scales and the zero points, shaped as `Affine` takes them.
+    read: Callable[[], tuple[Any, ...]] = field(compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Blocks, (self.size, self.scales, self.zero_points, partial(tuple, self.read()))
+
+
+@dataclass(frozen=True)
 class TensorInfo:
     """One tensor as the file describes it. The parameters are the stored ones, valid or not.
 
     `shape` is in NumPy order, with -1 for a size chosen at run time, and None if the file has none.
     `dtype` is a name, because models hold types that NumPy lacks. Per-channel parameters are tuples.
+    Those of blocks are only in `encoding`.
     """
 
     name: str
@@ -59,6 +76,13 @@ class TensorInfo:
     shape_signature: tuple[int, ...] | None = None
     #: ONNX: the float type of an input or output that the model itself converts to or from these codes.
     float_dtype: str | None = None
+    #: Where the parameters are, if each block along `axis` has its own.
+    blocks: Blocks | None = None
+
+    @property
+    def block_size(self) -> int | None:
+        """How many elements along `axis` share a scale, for a tensor in blocks."""
+        return None if self.blocks is None else self.blocks.size
 
     @property
     def size(self) -> int:
@@ -82,20 +106,24 @@ class TensorInfo:
             affine = self.encoding.as_affine()
         except QuantkitError:
             return None
-        zero_points, scales = np.array(affine.zero_point), np.array(affine.scale)
-        low, high = ((code - zero_points) * scales for code in code_range(affine.dtype))
-        return float(low.min()), float(high.max())
+        zero_points, scales = np.array(affine.zero_point, float), np.array(affine.scale, float)
+        ends = np.array([(code - zero_points) * scales for code in element_type(affine.dtype).limits])
+        return float(ends.min()), float(ends.max())
 
     def _encoding(self) -> Encoding:
         if self.missing_parameters:
             raise InvalidValueError(self.missing_parameters)
         if self.position is not None:
             return FixedPoint(self.dtype, self.position)
-        if self.scale is None or self.dtype in FLOAT_TYPES:  # runtimes ignore a float tensor's scale
+        if self.blocks is not None:
+            scales, zero_points = self.blocks.read()
+            encoding = Affine(self.dtype, scales, zero_points, self.axis, self.blocks.size)
+        elif self.scale is None or self.dtype in FLOAT_TYPES:  # runtimes ignore a float tensor's scale
             return Plain(self.dtype)
-        encoding = Affine(self.dtype, self.scale, self.zero_point or 0, self.axis)
+        else:
+            encoding = Affine(self.dtype, self.scale, self.zero_point or 0, self.axis)
         if self.shape is not None and min(self.shape, default=0) >= 0:
-            encoding.parameters(self.shape)  # refuses scales that do not fit their axis
+            encoding.check_shape(self.shape)
         return encoding
 
 
@@ -110,6 +138,20 @@ def with_affine(
         return replace(tensor, scale=scales[0], zero_point=zero_points[0])
     repeats = len(scales) if len(zero_points) == 1 else 1
     return replace(tensor, scale=tuple(scales), zero_point=tuple(zero_points) * repeats, axis=axis)
+
+
+def with_blocks(tensor: TensorInfo, blocks: Blocks, axis: int) -> TensorInfo:
+    """`tensor` with a scale for each block along `axis`."""
+    if tensor.shape and -len(tensor.shape) <= axis < 0:
+        axis += len(tensor.shape)
+    return replace(tensor, quantization="affine", missing_parameters=None, blocks=blocks, axis=axis)
+
+
+def shaped_for_blocks(what: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Parameters that a file may store flat, in the `shape` that their blocks have."""
+    if values.size != math.prod(shape):
+        raise InvalidValueError(f"it has {values.size:,} {what} for {math.prod(shape):,} blocks")
+    return values.reshape(shape)
 
 
 def without_parameters(tensor: TensorInfo, reason: str) -> TensorInfo:

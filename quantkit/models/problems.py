@@ -33,7 +33,7 @@ _ARITHMETIC = ("ADD", "SUB", "MUL")
 
 
 class Problem(NamedTuple):
-    """`kind` is scale, zero-point, position, channels, uncalibrated, operator or bias."""
+    """`kind` is scale, zero-point, position, channels, blocks, uncalibrated, operator or bias."""
 
     kind: str
     subject: TensorInfo | Operator | Node
@@ -176,6 +176,12 @@ def _unscaled(tensor: TensorInfo) -> str:
 
 
 def _of_tensor(tensor: TensorInfo) -> Iterator[tuple[str, str]]:
+    if tensor.blocks is not None:
+        try:
+            _ = tensor.encoding
+        except InvalidValueError as error:
+            yield "blocks", str(error).partition("has no usable encoding: ")[2]
+        return
     integer = re.fullmatch(r"(u?)int(\d+)", tensor.dtype)
     is_quantized = tensor.quantization != "none" or tensor.missing_parameters
     if not (is_quantized and (integer or tensor.dtype == "unknown")):

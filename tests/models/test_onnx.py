@@ -68,7 +68,7 @@ def test_parameters_from_constant_nodes(build):
     [
         ([("ReduceMax", "x", "s"), ("QuantizeLinear", "x s", "q")], {}, "at run time"),
         ([("Identity", "s", "s"), ("QuantizeLinear", "x s", "q")], {}, "at run time"),
-        ([("QuantizeLinear", "x s", "q", {"block_size": 3})], {"s": np.float32([[1], [2]])}, "in blocks"),
+        ([("Abs", "x", "s"), ("QuantizeLinear", "x s", "q", {"block_size": 3})], {}, "at run time"),
     ],
 )
 def test_parameters_that_cannot_be_given(build, nodes, constants, reason):

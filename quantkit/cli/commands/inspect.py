@@ -120,7 +120,14 @@ def _signature_report(signature: Signature) -> dict[str, Any]:
 
 def _tensor_report(tensor: TensorInfo) -> dict[str, Any]:
     keys = [*_TENSOR_KEYS, "kind", "constant", *(key for key in _OPTIONAL_KEYS if getattr(tensor, key))]
-    return {key: getattr(tensor, key) for key in keys}
+    report = {key: getattr(tensor, key) for key in keys}
+    if blocks := tensor.blocks:
+        report |= {
+            "block_size": blocks.size,
+            "scale_tensor": blocks.scales,
+            "zero_point_tensor": blocks.zero_points,
+        }
+    return report
 
 
 def _operator_report(operator: Operator) -> dict[str, Any]:
@@ -195,6 +202,8 @@ def _quantization(tensor: TensorInfo) -> str:
         return f"unknown: {tensor.missing_parameters}"
     if tensor.position is not None:
         return f"fixed point {tensor.position}"
+    if tensor.blocks is not None:
+        return f"blocks of {tensor.block_size} along axis {tensor.axis}"
     if isinstance(tensor.scale, tuple):
         return _counted(len(tensor.scale), "scale") + (
             "" if tensor.axis is None else f" along axis {tensor.axis}"
@@ -203,7 +212,7 @@ def _quantization(tensor: TensorInfo) -> str:
 
 
 def _real_range(tensor: TensorInfo) -> str:
-    return "" if tensor.real_range is None else "{:.5g} to {:.5g}".format(*tensor.real_range)
+    return "" if (ends := tensor.real_range) is None else "{:.5g} to {:.5g}".format(*ends)
 
 
 def _scale(scale: float) -> str:

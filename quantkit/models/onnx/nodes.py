@@ -24,7 +24,11 @@ class Use(NamedTuple):
     #: Empty if it is left out, which means zero.
     zero_point: str
     axis: int | None = None
-    blocked: bool = False
+    block_size: int = 0
+
+    @property
+    def blocked(self) -> bool:
+        return self.block_size > 0
 
 
 class _IntegerForm(NamedTuple):
@@ -122,8 +126,7 @@ class Op:
     def _use(self, codes: str, scale_at: int, axis: int | None) -> Use:
         if not (codes and self.input(0) and self.input(scale_at) and self.outputs and self.outputs[0]):
             raise FileFormatError(f"the file is damaged: a {self.label} node lacks an input or its output")
-        blocked = self.integer("block_size", 0) > 0
-        return Use(codes, self.input(scale_at), self.input(scale_at + 1), axis, blocked)
+        return Use(codes, self.input(scale_at), self.input(scale_at + 1), axis, self.integer("block_size", 0))
 
     def __str__(self) -> str:
         return f"operator {self.index} ({self.label})"

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from quantkit.errors import FileFormatError, InvalidValueError
-from quantkit.models.model import Model, TensorInfo, with_affine, without_parameters
+from quantkit.models.model import Blocks, Model, TensorInfo, with_affine, with_blocks, without_parameters
+from quantkit.models.onnx import matmul_nbits
 from quantkit.models.onnx.nodes import DEQUANTIZE, QUANTIZE, Op, Use, Wiring
 from quantkit.models.onnx.protobuf import (
     checked_shape,
@@ -36,10 +38,11 @@ _MOVES = {
 # Codes pass through these too, but floats that do are changed or joined by others.
 _MOVES_OF_CODES = {*_MOVES, "Concat", "Pad", "Resize", "Relu", "Clip", "Cast"}
 _CODE_TYPES = ("int8", "uint8", "int16", "uint16")
+_OTHER_BLOCKS = "it is quantized in blocks, in a form that quantkit does not read"
 # The inputs of these that hold codes, and why one scale and zero point cannot describe them.
 _WITHOUT_PARAMETERS = {
-    **dict.fromkeys(("MatMulNBits", "MatMulBnb4", "MatMulFpQ4"), ((1,), "it is quantized in blocks")),
-    "GatherBlockQuantized": ((0,), "it is quantized in blocks"),
+    **dict.fromkeys(("MatMulNBits", "MatMulBnb4", "MatMulFpQ4"), ((1,), _OTHER_BLOCKS)),
+    "GatherBlockQuantized": ((0,), _OTHER_BLOCKS),
     **dict.fromkeys(
         ("MatMulInteger", "ConvInteger", "MatMulIntegerToFloat", "QAttention"),
         ((0, 1), "the model applies its scale in a later step"),
@@ -65,12 +68,15 @@ def read_constant(contents: Contents, folder: Path | None, tensor: TensorInfo, p
     """The elements of an initializer or of a Constant node, as stored."""
     graph = parse(contents).graph
     stored = {text(each.name): each for each in graph.initializer}.get(tensor.name)
-    if (op := Wiring(graph).producers.get(tensor.name)) and op.label == "Constant":
+    wiring = Wiring(graph)
+    if (op := wiring.producers.get(tensor.name)) and op.label == "Constant":
         stored = op.attributes.get("value")
     if not isinstance(stored, onnx.TensorProto):
         source = f"; the model computes it from {op.input(0)!r}" if op and op.inputs else ""
         raise InvalidValueError(f"the file does not store tensor {tensor.name!r}{source}")
-    return stored_values(f"tensor {tensor.name!r}", stored, folder)
+    values = stored_values(f"tensor {tensor.name!r}", stored, folder)
+    is_packed = tensor.blocks and any(op.label == "MatMulNBits" for op in wiring.consumers[tensor.name])
+    return matmul_nbits.codes(values, tensor) if is_packed else values
 
 
 class _Graph:
@@ -148,6 +154,10 @@ class _Graph:
 
     def _describe_other_codes(self, op: Op) -> None:
         """Codes that come with no scale of their own."""
+        if op.label == "MatMulNBits":
+            self._update(op.input(1), lambda weights: self._of_matmul_nbits(weights, op))
+        if op.label == "GatherBlockQuantized":
+            self._update(op.input(0), lambda table: self._of_gather(table, op))
         positions, reason = _WITHOUT_PARAMETERS.get(op.label, ((), ""))
         for name in map(op.input, positions):
             self._update(name, lambda tensor: without_parameters(tensor, reason))
@@ -159,6 +169,30 @@ class _Graph:
         if not op.uses() and op.label.rpartition(".")[2].startswith(("QLinear", "QOrdered")):
             for name in (op.input(0), *op.outputs):
                 self._update(name, lambda tensor: _unknown(tensor, f"quantkit does not know {op.label}"))
+
+    def _of_matmul_nbits(self, weights: TensorInfo, op: Op) -> TensorInfo:
+        blocks = self._blocks(op.integer("block_size", 0), op.input(2), op.input(3))
+        return weights if blocks is None else matmul_nbits.described(weights, op, blocks)
+
+    def _of_gather(self, table: TensorInfo, op: Op) -> TensorInfo:
+        blocks = self._blocks(op.integer("block_size", 128), op.input(2), op.input(3))
+        if blocks is None or table.dtype not in ("int4", "uint4"):
+            return table
+        return with_blocks(table, blocks, op.integer("quantize_axis", 1))
+
+    def _blocks(self, size: int, scales: str, zero_points: str) -> Blocks | None:
+        """None unless the file holds the parameters."""
+        read_scales = self._reader(scales)
+        read_zero_points = self._reader(zero_points) if zero_points else lambda: 0
+        if size < 1 or read_scales is None or read_zero_points is None:
+            return None
+        return Blocks(size, scales, zero_points or None, lambda: (read_scales(), read_zero_points()))
+
+    def _reader(self, name: str) -> Callable[[], Any] | None:
+        if name in self._initializers:
+            return partial(stored_values, f"the parameter {name!r}", self._initializers[name], self._folder)
+        values = self._values(name)
+        return None if values is None else lambda: values
 
     def _update(self, name: str, describe: Callable[[TensorInfo], TensorInfo]) -> None:
         """Describe a tensor, unless an earlier node has."""
@@ -205,7 +239,11 @@ class _Graph:
 
     def _quantized(self, tensor: TensorInfo, use: Use) -> TensorInfo:
         if use.blocked:
-            return without_parameters(tensor, "it is quantized in blocks")
+            if (blocks := self._blocks(use.block_size, use.scale, use.zero_point)) is None:
+                return without_parameters(tensor, _AT_RUN_TIME)
+            if tensor.dtype == "unknown" and use.zero_point in self.tensors:
+                tensor = replace(tensor, dtype=self.tensors[use.zero_point].dtype)
+            return with_blocks(tensor, blocks, 1 if use.axis is None else use.axis)
         scales = self._values(use.scale)
         zero_points = self._values(use.zero_point) if use.zero_point else np.zeros(1)
         if use.zero_point and zero_points is not None:
@@ -258,7 +296,7 @@ def _keeps_codes(op: Op, codes: TensorInfo) -> bool:
 
 
 def _parameters(tensor: TensorInfo) -> tuple[object, ...]:
-    return tensor.quantization, tensor.scale, tensor.zero_point, tensor.axis
+    return tensor.quantization, tensor.scale, tensor.zero_point, tensor.axis, tensor.blocks
 
 
 def _moved(codes: TensorInfo, op: Op, other: TensorInfo, *, backward: bool) -> TensorInfo:
@@ -268,6 +306,8 @@ def _moved(codes: TensorInfo, op: Op, other: TensorInfo, *, backward: bool) -> T
     moved = replace(codes, name=other.name, shape=other.shape, constant=other.constant)
     if codes.axis is None or op.label == "Identity":
         return moved
+    if codes.blocks is not None:
+        return without_parameters(replace(moved, blocks=None, axis=None), f"{op.label} moves its blocks")
     order = op.attributes.get("perm") or list(range(len(other.shape or ())))[::-1]
     is_order = isinstance(order, list) and sorted(order) == list(range(len(order)))
     if op.label == "Transpose" and is_order and -len(order) <= codes.axis < len(order):

@@ -6,22 +6,34 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from quantkit.arrays import MAX_RANK
-from quantkit.models.model import Model, Operator, Signature, TensorInfo, with_affine, without_parameters
-from quantkit.models.tflite.flatbuffer import TYPE_NAMES, Flatbuffer, damaged, opened, pick
+from quantkit.encodings import scale_shape
+from quantkit.models.model import (
+    Blocks,
+    Model,
+    Operator,
+    Signature,
+    TensorInfo,
+    shaped_for_blocks,
+    with_affine,
+    with_blocks,
+    without_parameters,
+)
+from quantkit.models.tflite.constants import constant_reader
+from quantkit.models.tflite.flatbuffer import TYPE_NAMES, Flatbuffer, StoredBlocks, damaged, opened, pick
 from quantkit.models.tflite.options import attributes
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from pathlib import Path
+
+    import numpy as np
 
     from quantkit.models.source import Contents
 
 
 def read(contents: Contents, folder: Path | None) -> Model:
     with opened(contents) as file:
-        by_subgraph = [
-            [describe_tensor(file, entry) for entry in file.tables(graph.Tensors, graph.TensorsLength())]
-            for graph in file.subgraphs
-        ]
+        by_subgraph = [_tensors(file, graph, folder) for graph in file.subgraphs]
         operators = tuple(
             _operator(file, entry, index, number, by_subgraph[number])
             for number, graph in enumerate(file.subgraphs)
@@ -37,6 +49,52 @@ def read(contents: Contents, folder: Path | None) -> Model:
     tensors = tuple(tensor for own in by_subgraph for tensor in own)
     model = Model("tflite", "", inputs, outputs, tensors, version, operators=operators, signatures=signatures)
     return replace(model, caveat=_caveat(signatures))
+
+
+def _tensors(file: Flatbuffer, graph: Any, folder: Path | None) -> list[TensorInfo]:
+    entries = file.tables(graph.Tensors, graph.TensorsLength())
+    tensors = [describe_tensor(file, entry) for entry in entries]
+
+    def values_of(index: int) -> np.ndarray:
+        storage = file.storage_of(entries[index])
+        assert storage is not None
+        return constant_reader(tensors[index], storage, folder)()
+
+    return [
+        tensor
+        if (stored := file.blocks_of(entry)) is None
+        else _in_blocks(tensor, stored, tensors, values_of)
+        for tensor, entry in zip(tensors, entries, strict=True)
+    ]
+
+
+def _in_blocks(
+    tensor: TensorInfo,
+    stored: StoredBlocks,
+    tensors: list[TensorInfo],
+    values_of: Callable[[int], np.ndarray],
+) -> TensorInfo:
+    """Blocks run along the last axis, whatever the quantized dimension says, unless they have a shape."""
+    shape = tensor.shape or ()
+    sizes = stored.shape or (*(1,) * (len(shape) - 1), stored.size)
+    scales = pick("tensor", tensors, stored.scales)
+    zero_points = None if stored.zero_points < 0 else pick("tensor", tensors, stored.zero_points)
+    is_constant = scales.constant and (zero_points is None or zero_points.constant)
+    if len(sizes) != len(shape) or min(sizes) < 1 or sum(size > 1 for size in sizes) > 1 or not is_constant:
+        return tensor
+    size = max(sizes)
+    axis = sizes.index(size)
+
+    def read() -> tuple[Any, Any]:
+        needed = scale_shape(shape, axis, size)
+        return (
+            shaped_for_blocks("scales", values_of(stored.scales), needed),
+            shaped_for_blocks("zero points", values_of(stored.zero_points), needed) if zero_points else 0,
+        )
+
+    return with_blocks(
+        tensor, Blocks(size, scales.name, zero_points.name if zero_points else None, read), axis
+    )
 
 
 def _signature(file: Flatbuffer, entry: Any, by_subgraph: list[list[TensorInfo]]) -> Signature:
@@ -82,7 +140,7 @@ def describe_tensor(file: Flatbuffer, entry: Any) -> TensorInfo:
     if lows and highs:
         tensor = replace(tensor, calibrated_range=(min(lows), max(highs)))
     scales, zero_points = file.numbers(stored.ScaleAsNumpy()), file.numbers(stored.ZeroPointAsNumpy())
-    if scales:
+    if scales and file.blocks_of(entry) is None:
         return with_affine(tensor, scales, zero_points, stored.QuantizedDimension())
     if stored.DetailsType():
         return without_parameters(tensor, "it is quantized in blocks, or by a scheme of its own")

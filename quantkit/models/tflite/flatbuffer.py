@@ -30,6 +30,7 @@ TYPE_NAMES = dict(
     )
 )
 _MAX_LIST_LENGTH = 1_000_000
+_BLOCKWISE = 2  # among the kinds of quantization details
 _SMALLEST_TABLE = 8  # bytes: the offset to it, and its own offset to its vtable
 
 
@@ -47,6 +48,16 @@ class ExternalBuffer(NamedTuple):
     length: int
     #: Empty or "unpacked" for plain elements. Anything else is some accelerator's own layout.
     packing: str
+
+
+class StoredBlocks(NamedTuple):
+    """A tensor's BlockwiseQuantization. It names the tensors of parameters by index, with -1 for none."""
+
+    scales: int
+    zero_points: int
+    size: int
+    #: A block's length along every axis. If it is not empty, it overrides `size`.
+    shape: tuple[int, ...]
 
 
 def damaged(cause: str) -> FileFormatError:
@@ -111,6 +122,16 @@ class Flatbuffer:
             return self._external[external]
         index = tensor.Buffer()
         return pick("buffer", self._buffers, index) if index else None
+
+    def blocks_of(self, tensor: Any) -> StoredBlocks | None:
+        """The table is newer than the `tflite` package, so its fields are read by number."""
+        stored = tensor.Quantization()
+        if stored is None or stored.DetailsType() != _BLOCKWISE or (table := stored.Details()) is None:
+            return None
+        scales, zero_points, size = (table.GetSlot(_slot(field), 0, Int32Flags) for field in range(3))
+        offset = table.Offset(_slot(3))
+        shape = self.numbers(table.GetVectorAsNumpy(Int32Flags, offset)) if offset else ()
+        return StoredBlocks(scales, zero_points, size, shape)
 
     def _buffer(self, entry: Any) -> memoryview | None:
         if (start := entry.Offset()) > 1:  # a model over 2 GB keeps its weights after the flatbuffer
