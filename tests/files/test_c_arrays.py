@@ -6,6 +6,7 @@ import pytest
 
 import quantkit as qk
 from quantkit.files import c_syntax
+from quantkit.files.text import c_literals
 
 ENCODINGS = {
     "int": qk.Affine("int32", 0.1, -3),
@@ -94,6 +95,11 @@ def test_an_unknown_type_must_be_given(write):
         ("int x[3] = {1, 2};", "3 elements, but lists 2"),
         ("int x[] = {1};\nint y[] = {2};", "more than one"),
         ("int8_t x[] = {\n1,\n200};", "line 3: '200' is not a code"),
+        ("int x[][2] = {{1, 2, 3}};", "declared with 2 elements, but lists 3"),
+        ("int x[][N] = {{1, 2}, {3}};", "length is not known"),
+        ("int x[][2] = {1, {2, 3}};", "middle of a row"),
+        ("int x[][99999999999] = {{1}};", "limit"),
+        ("int x[] = {(int8_t)1e9};", "does not fit the int8"),
         ("int x[] = {1,\n,2};", "line 2: there is no value"),
         ("int x[] = {1,\n\n2 * 3};", "line 3: '2 . 3'"),
         ("int x[] = {1,\n#if A\n2,\n#endif\n3};", "line 2"),
@@ -117,3 +123,78 @@ def test_users_text_stays_text():
         "tensor",
     ]
     assert c_syntax.c_comment("a*/\n/*??/é") == r"/* a* /\n/ *? ?/\xe9 */"
+
+
+AS_COMPILED = [
+    "int8_t a[2][3] = {{1, 2}, {3}};",
+    "int8_t a[][2][3] = {{{1}, {2, 3},}, {{4}}, {}, {5, 6, 7, 8}};",
+    "#define N 3\n#define M (N * 2)\nshort a[][M] = {{1}, {2, 3}};",
+    "#define N \\\n 3\nshort a[][N] = {1, 2, 3, {4}};",
+    "int16_t a[] = {(int8_t)0xFF, (int8_t) 200, (uint8_t)-1, ((uint8_t)(int8_t)(300)), (int)-2.9f, 010};",
+    "float a[] = {(int)2.75, (uint8_t)257, (float)0.1, (double)1e-3f, 0x10, 010, 1e-45f, -0.0f, 3u};",
+    "double a[] = {0.10000000149011612, 0.1f, (float)0.1, 0.1};",
+    "int a[] = {1, // one \\\n 2,\n 3, /* \\\n */ 4, \\\n 5, // C:\\ \r\n 6,\r\n 7};",
+    'const char *url = "http://a/*"; int b[2] = {8, 9};\nint a[] = {1, 2}; /* */ int c[][1] = {{7}};',
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*filled with zeros")
+@pytest.mark.parametrize("text", AS_COMPILED)
+def test_arrays_have_the_compilers_values(write, block_size, monkeypatch, tmp_path, text):
+    if not shutil.which("cc"):
+        pytest.skip("cc is absent")
+    main = '#include <stdio.h>\n#include <stdint.h>\n#include "a.h"\n'
+    main += "int main() { fwrite(a, sizeof a, 1, stdout); }"
+    path = write(text + "\n", "a.h")
+    subprocess.run(["cc", "-w", write(main, "main.c"), "-o", tmp_path / "main"], check=True)
+    expected = subprocess.check_output([tmp_path / "main"])
+    for size, threshold in (1, 1 << 30), (7, 1 << 30), (1000, 1 << 30), (7, 0), (1000, 0):
+        block_size(size)
+        monkeypatch.setattr(c_literals, "WORTH_A_KERNEL", threshold)
+        assert qk.load(f"{path}::a").tobytes() == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "spell"),
+    [
+        ("int8_t", str),
+        ("int8_t", lambda value: hex(value & 255)),
+        ("int16_t", lambda value: f"{value:#o}".replace("o", "") if value % 50 == 0 else f"\t{value}"),
+        ("float", lambda value: f"{value}.0f"),
+        ("float", lambda value: f"{value:.8e}F"),
+    ],
+)
+def test_large_arrays(write, kind, spell):
+    values = np.random.default_rng(0).integers(-128, 128, (200, 784)).tolist()
+    rows = [", ".join(map(spell, row)) for row in values]
+    flat = f"{kind} a[] = {{\n" + ",\n".join(rows) + "};"
+    assert qk.load(write(flat, "a.h"), shape=(200, 784)).tolist() == values
+
+    rows[150], values[150][-1] = rows[150].rpartition(",")[0], 0
+    with pytest.warns(qk.QuantkitWarning, match="filled with zeros"):
+        read = qk.load(write(f"{kind} a[200][784] = {{{{" + "},\n{".join(rows) + "}};", "a.h"))
+    assert read.tolist() == values
+
+    for damage, message in (
+        (",,", "no value"),
+        (" ", "not a number"),
+        (", 1x,", "'1x'"),
+        (" 1,,", "not a number"),
+    ):
+        lines = flat.split("\n")
+        lines[150] = lines[150].replace(",", damage, 1)
+        with pytest.raises(ValueError, match=f"line 151: .*{message}"):
+            qk.load(write("\n".join(lines), "a.h"))
+
+
+def test_an_array_is_chosen_by_name(write):
+    path = write("int x[] = {1};\n#if A\nint y[] = {2};\n#else\nint y[] = {3};\n#endif\n", "a.h")
+    assert qk.load(f"{path}::x").tolist() == [1]
+    for name, message in ("", "a.h::x\nIt has x, y"), ("::z", "no such array"), ("::y", "one array called y"):
+        with pytest.raises(ValueError, match=message):
+            qk.load(f"{path}{name}")
+
+
+def test_a_cast_to_an_unknown_type_is_reported(write):
+    with pytest.warns(qk.QuantkitWarning, match="casts to s8 are left out"):
+        assert qk.load(write("int x[] = {(s8)200};", "a.h")).tolist() == [200]

@@ -11,6 +11,7 @@ import pytest
 
 import quantkit as qk
 from quantkit.files.text import forms as text_forms
+from quantkit.files.text import scan as text_scan
 
 libc = ctypes.CDLL(None)
 libc.strtof.restype = ctypes.c_float
@@ -69,9 +70,10 @@ nan -nan NaN +inf -inf Infinity -INFINITY 0 -0 -0.0 1. .5 -.5e1 +1 1E-5 0x1.8p1 
 """
 
 
-@pytest.fixture(params=["short", "long"])
+@pytest.fixture(params=["short", "long", "short plain", "long plain"])
 def either_kernel(request, monkeypatch):
-    monkeypatch.setattr(text_forms, "has_long_numbers", lambda sample: request.param == "long")
+    monkeypatch.setattr(text_forms, "has_long_numbers", lambda sample: "long" in request.param)
+    monkeypatch.setattr(text_scan, "MOST_LEFT_BY_PLAIN", 1 << 16 if "plain" in request.param else 0)
 
 
 @pytest.mark.parametrize("separator", ["\n", "\r\n", " ", ", ", '"\n"'])
@@ -207,3 +209,37 @@ def test_a_generic_cpu_gives_the_same():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
     result = subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, capture_output=True)
     assert result.returncode == 0, result.stdout.decode()
+
+
+@pytest.mark.filterwarnings("ignore::quantkit.QuantkitWarning")
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_the_plain_scanner_changes_no_value_and_no_message(write, monkeypatch, dtype):
+    def outcome(path, allowance):
+        monkeypatch.setattr(text_scan, "MOST_LEFT_BY_PLAIN", allowance)
+        try:
+            with qk.files.open_reader(path) as reader:
+                return reader.written_as_integers(), reader.read(dtype).tobytes()
+        except qk.QuantkitError as error:
+            return str(error)
+
+    rng = np.random.default_rng(5)
+    odd = [
+        *"-+.e,;\t#[]()'\r\xa0",
+        "nan",
+        "-inf",
+        "1e1",
+        "0x7",
+        "300",
+        ".0",
+        "1" * 40,
+        " " * 9000,
+        "\r\n",
+        "",
+    ]
+    for _ in range(300):
+        text = rng.choice(["\n", " ", "\r\n"]).join(
+            map(str, rng.integers(-128, 128, rng.choice([1, 33, 2500])))
+        )
+        at = rng.integers(len(text) + 1)
+        path = write(text[:at] + rng.choice(odd) + text[at:])
+        assert outcome(path, 128) == outcome(path, 0)

@@ -25,7 +25,7 @@ from quantkit.files.text import forms as text_forms
 from quantkit.files.text import numbering, tokens
 from quantkit.files.text.blocks import Block, Lookahead, read_blocks
 from quantkit.files.text.forms import Commas, Line
-from quantkit.files.text.scan import Scan, Syntax, scan_block
+from quantkit.files.text.scan import Allowance, Scan, Syntax, scan_block
 from quantkit.kernels.text import report as field
 
 if TYPE_CHECKING:
@@ -251,7 +251,7 @@ class TextReader(Reader):
 
     def _scans(self, blocks: Lookahead, dtype: np.dtype[Any]) -> Iterator[tuple[Scan, int]]:
         """Each block's scan, and the number of its first line."""
-        syntax = Syntax(dtype, self._commas, self._tabs_separate, self._long_numbers)
+        syntax = Syntax(dtype, self._commas, self._tabs_separate, self._long_numbers, Allowance())
         line, count, may_be_log = self._first_line, 0, self._tensor is None
         depth = sum(title.rstrip().endswith(b"[") for title in self._titles)
         while batch := _scan_some(syntax, blocks):

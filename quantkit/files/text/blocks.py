@@ -90,7 +90,7 @@ def count_lines(text: bytes | bytearray) -> int:
     return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
 
 
-def _narrow_reader(source: Source) -> Callable[[memoryview], int]:
+def narrow_reader(source: Source) -> Callable[[memoryview], int]:
     """A function that puts the next part of the text into a buffer, and returns 0 at the end."""
     head = source.head
     # A serial port sends a few NULs as it opens. In UTF-16 there is one beside every digit.
@@ -111,7 +111,7 @@ def _narrow_reader(source: Source) -> Callable[[memoryview], int]:
 
 
 def read_blocks(source: Source) -> Iterator[Block]:
-    return cut_into_blocks(_narrow_reader(source), source.size)
+    return cut_into_blocks(narrow_reader(source), source.size)
 
 
 def cut_into_blocks(read: Callable[[memoryview], int], total: int | None) -> Iterator[Block]:

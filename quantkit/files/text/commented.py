@@ -1,46 +1,75 @@
 """Source text with `//` and `/* */` comments, as C and `$readmemh` files are."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
-from quantkit.files.source import Source, text_stream
+import numpy as np
+
+from quantkit.files.source import Source
+from quantkit.files.text.blocks import narrow_reader
 from quantkit.files.text.tokens import MAX_TOKEN
 
-BLOCK_CHARACTERS = 1 << 19
-_COMMENT = re.compile(r"//[^\n]*|/\*(?s:.*?)(?:\*/|(?P<unclosed>\Z))")
-_UP_TO_LAST_WORD = re.compile(r"(?s).*[\s,]")
+BLOCK_CHARACTERS = 1 << 18
+_BLOCK_COMMENT = rb"/\*(?s:.*?)(?:\*/|(?P<unclosed>\Z))"
+_COMMENT = rb"//[^\n]*|" + _BLOCK_COMMENT
+# In C, a backslash joins the next line to its own, even in a comment. Strings hold no comments.
+_C_COMMENT = rb'//(?:[^\n\\]+|\\[ \t]*\n|\\)*+|"(?:[^"\n\\]|\\.){0,4096}+"|\\[ \t]*\n|' + _BLOCK_COMMENT
+#: Stands for a line end that a backslash has joined to the next line, within a directive or not.
+_JOINED = b"\v\n"
 
 
-def uncommented_blocks(source: Source) -> Iterator[tuple[bytes, int]]:
-    """Blocks that end between words, each with the number of its first line. Line ends are kept."""
-    stream = text_stream(source, newline=None)
-    rest, line = "", 1
-    while fresh := stream.read(BLOCK_CHARACTERS):
-        text, rest = _split(rest + fresh.replace("\ufeff", " "))
-        yield text.encode(errors="replace"), line
-        line += text.count("\n")
-    if rest.startswith("/*"):
+def count_feeds(text: bytes) -> int:
+    """Several times as fast as `bytes.count`, on a long text."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+def uncommented_blocks(source: Source, *, is_c: bool = False) -> Iterator[tuple[bytes, int]]:
+    """Blocks that end between words, each with the number of its first line. Every line end becomes LF."""
+    pattern, rest, line = _C_COMMENT if is_c else _COMMENT, b"", 1
+    for fresh in _with_feeds(source):
+        text = rest + fresh
+        cut = _cut(text)
+        code, open_comment = _uncommented(text[:cut], pattern)
+        yield code, line
+        rest, line = open_comment + text[cut:], line + count_feeds(code)
+    code, open_comment = _uncommented(rest, pattern)
+    if open_comment.startswith(b"/*"):
         raise source.error("a /* comment is never closed, so the file is cut short")
-    if not rest.startswith("//"):
-        yield rest.encode(errors="replace"), line
+    yield code, line
 
 
-def _split(text: str) -> tuple[str, str]:
-    """What is complete, without comments, and the unfinished comment or word that follows."""
-    unfinished = ""
+def _with_feeds(source: Source) -> Iterator[bytes]:
+    if not source.head.isascii():
+        source.refuse_container()
+    read, buffer = narrow_reader(source), memoryview(bytearray(max(BLOCK_CHARACTERS, 4)))
+    after_return = False
+    while count := read(buffer):
+        text = bytes(buffer[after_return and buffer[0] == ord("\n") : count])
+        after_return = text.endswith(b"\r")
+        yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
-    def blank(comment: re.Match[str]) -> str:
-        nonlocal unfinished
-        if comment["unclosed"] is not None:
-            unfinished = "/* *" if comment[0][2:].endswith("*") else "/*"
-        elif comment[0].startswith("//") and comment.end() == len(text):
-            unfinished = "//"
-        return " " + "\n" * comment[0].count("\n")
 
-    code = _COMMENT.sub(blank, text)
-    if unfinished:
-        return code, unfinished
-    earliest = max(0, len(code) - MAX_TOKEN - 1)
-    words = _UP_TO_LAST_WORD.match(code, earliest)
-    cut = words.end() if words else len(code) if earliest else 0
-    return code[:cut], code[cut:]
+def _cut(text: bytes) -> int:
+    """After the last line or, if that is long, the last word."""
+    earliest = max(0, len(text) - MAX_TOKEN - 1)
+    if (cut := text.rfind(b"\n", earliest) + 1) or not earliest:
+        return cut
+    after_word = max(text.rfind(blank, earliest) for blank in b" \t,") + 1
+    return after_word or len(text) - text.endswith((b"/", b"*", b"\\")) * (not text.endswith((b"*/", b"/*")))
+
+
+def _uncommented(text: bytes, pattern: bytes) -> tuple[bytes, bytes]:
+    """The text without comments, and the opening of the last if it has not ended."""
+    opening = b""
+
+    def blank(match: re.Match[bytes]) -> bytes:
+        nonlocal opening
+        if match[0].startswith(b'"'):
+            return match[0]
+        if match["unclosed"] is not None or (match[0].startswith(b"//") and match.end() == len(text)):
+            opening = match[0][:2] + b" "
+        return b" " + _JOINED * match[0].count(b"\n")
+
+    code = re.sub(pattern, blank, text) if b"/" in text or b"\\" in text else text
+    return code if code.isascii() else code.replace(BOM_UTF8, b" ").replace("\xa0".encode(), b" "), opening

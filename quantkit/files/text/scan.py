@@ -17,6 +17,8 @@ from quantkit.files.text.forms import Commas
 from quantkit.jit.cache import load_kernel
 from quantkit.kernels.text import report as field
 
+MOST_LEFT_BY_PLAIN = 128
+_BARE_NUMBER = rb"[-+]?(?:[\d.]+(?:[eE][-+]?\d+)?|nan|inf)"
 _GROUPED = "may have a thousands separator; save without them"
 _POINT = Hint("decimal", "point")
 Fault = tuple[int, str | Message]  # the position and the cause
@@ -29,27 +31,79 @@ class Scan(NamedTuple):
     fault: Fault | None
 
 
+class Allowance:
+    """How many more tokens the plain scanner may leave to Python, before the whole one takes over a file."""
+
+    def __init__(self) -> None:
+        self.tokens = MOST_LEFT_BY_PLAIN
+
+
 class Syntax(NamedTuple):
     dtype: np.dtype[Any]
     commas: Commas | None  # None until a comma has been seen between two digits
     tabs_separate: bool
     long_numbers: bool  # chooses the quicker kernel; both give the same values
+    allowance: Allowance
 
 
 def scan_block(syntax: Syntax, block: Block) -> Scan:
+    if syntax.allowance.tokens > 0 and syntax.commas is None:
+        if plain := _scan_plain(syntax, block):
+            return plain
+        syntax.allowance.tokens = 0
     scan = _scan_as_it_is(syntax, block)
     if scan.fault and (tidied := text_forms.tidy(block.text())) != block.text():
         return _scan_as_it_is(syntax, Block.of(tidied))
     return scan
 
 
+def run_plain_kernel(
+    block: Block, dtype: np.dtype[Any], most_deferred: int, *, long_numbers: bool, in_c: bool = False
+) -> tuple[np.ndarray, np.ndarray, list[int]] | None:
+    """The values, the tokens that are still to be converted, and the report; None if the kernel gave up."""
+    codes = dtype.kind in "iu"
+    values = np.empty((block.stop - block.start) // 2 + 1 + field.GROUP, INT64 if codes else FLOAT32)
+    deferred, scratch = np.empty((most_deferred, 3), np.int32), np.empty(field.SCRATCH_SIZE, np.int32)
+    report = _new_report()
+    kernel = load_kernel("text.plain.plain", codes, long_numbers and not codes, in_c)
+    count = kernel(*block, values, deferred, report, scratch, *(code_range(dtype) if codes else (0, 0)))
+    if count < 0:
+        return None
+    values.resize(count, refcheck=False)
+    return values, deferred[: report[field.DEFERRED]], report.tolist()
+
+
+def _scan_plain(syntax: Syntax, block: Block) -> Scan | None:
+    """The scan of a block of nothing but numbers and blanks. Every fault is left to the whole scanner."""
+    if block.data[block.start : min(block.start + 256, block.stop)].translate(
+        None, b"+-.0123456789eEnaif \r\n"
+    ):
+        return None  # which spares a table the compilation of both kernels
+    found = run_plain_kernel(block, syntax.dtype, MOST_LEFT_BY_PLAIN, long_numbers=syntax.long_numbers)
+    if found is None:
+        return None
+    values, deferred, report = found
+    if deferred.size:
+        syntax.allowance.tokens -= len(deferred)
+        are_bare = all(
+            re.fullmatch(_BARE_NUMBER, block.data[start:end]) for _, start, end in deferred.tolist()
+        )
+        if not are_bare or _settle(syntax, block, deferred, values, report):
+            return None
+    return Scan(block, values, report, None)
+
+
+def _new_report() -> np.ndarray:
+    report = np.zeros(field.REPORT_SIZE, INT64)
+    report[field.COMMENT_AT :] = -1
+    return report
+
+
 def _run_kernel(syntax: Syntax, block: Block, most_deferred: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
     codes = syntax.dtype.kind in "iu"
     values = np.empty((block.stop - block.start) // 2 + 1, INT64 if codes else FLOAT32)
     deferred, scratch = np.empty((most_deferred, 3), np.int32), np.empty(field.SCRATCH_SIZE, np.int32)
-    report = np.zeros(field.REPORT_SIZE, INT64)
-    report[field.COMMENT_AT :] = -1
-    mark = ord("," if syntax.commas is Commas.DECIMAL else ".")
+    report, mark = _new_report(), ord("," if syntax.commas is Commas.DECIMAL else ".")
     limits = code_range(syntax.dtype) if codes else (0, 0)
     kernel = load_kernel("text.scan.scan", codes, syntax.long_numbers and not codes)
     count = kernel(*block, values, deferred, report, scratch, mark, syntax.tabs_separate, *limits)

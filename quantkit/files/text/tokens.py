@@ -40,7 +40,7 @@ def check_length(token: bytes) -> None:
         raise TokenError(f"{shown(token)} is too long: the limit for one value is {MAX_TOKEN} characters")
 
 
-def _nearest_float64(token: bytes) -> tuple[re.Match[bytes], float]:
+def nearest_float64(token: bytes) -> tuple[re.Match[bytes], float]:
     check_length(token)
     match = re.fullmatch(_NUMBER, token)
     if not match:
@@ -72,7 +72,7 @@ def real(token: bytes) -> float:
     """A float64 that rounds to the float32 that `strtof` gives."""
     if b"*" in token and (micro := re.fullmatch(rb"([-+]?\d\.\d{1,9})\*2\^(-?\d{1,3})", token)):
         return _micro_real(float(micro[1]), int(micro[2]))
-    match, nearest = _nearest_float64(token)
+    match, nearest = nearest_float64(token)
     if nearest and (math.frexp(nearest)[0] * 2**25).is_integer():
         # It may lie midway between two float32 values. One step toward the true value breaks the tie.
         (numerator, denominator), (top, bottom) = _magnitude(match), abs(nearest).as_integer_ratio()
@@ -83,7 +83,7 @@ def real(token: bytes) -> float:
 
 def code(token: bytes, dtype: np.dtype[Any]) -> int:
     """The whole number within `dtype` that the token spells, in any notation."""
-    match, nearest = _nearest_float64(token)
+    match, nearest = nearest_float64(token)
     if nearest == 0:
         value, remainder = 0, len((match["hex"] or match["decimal"]).strip(b"0."))
     else:

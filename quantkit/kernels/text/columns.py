@@ -15,8 +15,8 @@ from numba.extending import intrinsic
 from quantkit.jit.compiler import INTEGER
 from quantkit.jit.lanes import Lanes, join
 from quantkit.kernels.text.byte_access import load_lanes, pointer_to
+from quantkit.kernels.text.report import GROUP
 
-GROUP = 32
 DOUBT = 2.0**-49  # twice the most that the roundings in a float64 estimate can add up to
 _ROW = 16
 _INT64 = ir.IntType(64)

@@ -2,6 +2,7 @@
 
 # The scanner reads whole vectors, so this many spare bytes stand before and after its text.
 PADDING = 64
+GROUP = 32  # tokens that are converted at once
 SCRATCH_SIZE = 8192  # int32 elements
 
 # The fields of the report. A position is -1 where there was no such thing.

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from quantkit.jit.compiler import INTEGER, Kernel, inlined, outlined, reads, writes
-from quantkit.kernels.text.byte_access import count_ones, find_all, item, trailing_zeros
+from quantkit.kernels.text.byte_access import item, trailing_zeros
 from quantkit.kernels.text.columns import GROUP, group_converter
+from quantkit.kernels.text.edges import count_lines, find_edges
 from quantkit.kernels.text.number import hex_word, is_digit, is_hex, number_converter, times_power_of_two
 from quantkit.kernels.text.report import (
     COMMA_AT,
@@ -58,33 +59,6 @@ def _token_end(text: Any, at: int, stop: int, mark: int) -> int:
     return at
 
 
-@inlined
-def _count_lines(text: Any, start: int, stop: int) -> int:
-    lines = 0
-    for at in range(start, stop, 64):
-        feeds, returns = find_all(text, at, _LF), find_all(text, at, _CR)
-        lines += count_ones(feeds | returns & ~find_all(text, at + 1, _LF))
-    return lines
-
-
-@inlined
-def _find_edges(text: Any, at: int, stop: int, edges: Any) -> int:
-    """List where the next tokens between blanks start and end, in turn, and return how many places."""
-    found, was_in_token = 0, 0
-    for window in range(at, min(stop + 1, at + edges.size - 128), 64):
-        in_token = ~(
-            find_all(text, window, _LF) | find_all(text, window, _CR) | find_all(text, window, _BLANK)
-        )
-        changes, was_in_token = in_token ^ (in_token << 1 | was_in_token), in_token >> 63 & 1
-        slot, found = found, found + count_ones(changes)
-        while changes:
-            for step in range(8):  # writing a few too many is cheaper than a mispredicted branch
-                edges[np.uint64(slot + step)] = window + trailing_zeros(changes)
-                changes &= changes - 1
-            slot += 8
-    return found
-
-
 def scan(codes: bool, long_numbers: bool) -> Kernel:
     """Fills `out` from `text[start:stop]` and returns the count. `low` and `high` limit codes.
 
@@ -104,7 +78,7 @@ def scan(codes: bool, long_numbers: bool) -> Kernel:
         """
         not_integers = 0
         while True:
-            found = _find_edges(text, at, stop, edges) // (2 * GROUP) * (2 * GROUP)
+            found = find_edges(text, at, stop, edges) // (2 * GROUP) * (2 * GROUP)
             if not found:
                 return at, count, not_integers
             for first in range(0, found, 2 * GROUP):
@@ -199,7 +173,7 @@ def scan(codes: bool, long_numbers: bool) -> Kernel:
                 if kind == _CLOSE:
                     cell_count = -1  # a whole list fills its cell
             at += 1
-        report[LINES], report[NOT_INTEGERS] = _count_lines(text, start, stop), not_integers
+        report[LINES], report[NOT_INTEGERS] = count_lines(text, start, stop), not_integers
         report[EMPTY_CELL_AT] = gap if count > line_count else -1
         return count
 
