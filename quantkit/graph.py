@@ -33,6 +33,8 @@ class Tensor:
     read: Callable[[], np.ndarray] | None = field(default=None, repr=False)
     #: Where the model has another layout than ours, `array.transpose(declared_axes)` is the model's.
     declared_axes: tuple[int, ...] | None = None
+    #: The type that the file has, if that packs several codes into a byte. `values` has one in each.
+    packed_type: str | None = None
 
     @property
     def is_constant(self) -> bool:

@@ -63,9 +63,11 @@ def _litert_reference(node: Node) -> DensePlan:
 
 
 def tflite(node: Node, runtime: Runtime) -> DensePlan:
-    if node.input(0).dtype == np.uint8:  # which Micro lacks
+    operands = Operands(node)
+    is_beyond_int4 = operands.weights.packed_type and (operands.is_per_channel or operands.x.dtype != np.int8)
+    if operands.x.dtype == np.uint8 or is_beyond_int4:  # which Micro lacks
         return _litert_reference(node)
-    return plan(node, tflite_stage(node, runtime, product_in_float32=not Operands(node).is_per_channel))
+    return plan(node, tflite_stage(node, runtime, product_in_float32=not operands.is_per_channel))
 
 
 def xnnpack(node: Node, runtime: Runtime) -> DensePlan:

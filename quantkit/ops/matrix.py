@@ -119,6 +119,11 @@ class Operands:
             raise InvalidValueError(
                 f"its weights' scales run along axis {encoding.axis}, not the output channels"
             )
+        if packed := self.weights.packed_type:
+            # LiteRT takes the packed bytes of an int16 depthwise layer for int8 weights.
+            is_misread = node.operator == "DEPTHWISE_CONV_2D" and self.x.dtype != np.int8
+            if packed != "int4" or is_transposed or is_misread or self.x.dtype == np.uint8:
+                raise InvalidValueError(f"{packed} weights are not supported here, on {self.x.dtype} codes")
 
     @property
     def has_wide_sums(self) -> bool:
@@ -171,6 +176,10 @@ def xnnpack_stage(node: Node) -> FloatStage:
         raise Declined(f"XNNPACK takes only int8 or only uint8, not {' and '.join(sorted(types))}")
     if operands.is_per_channel if types == {"uint8"} else operands.weight_zero_points.any():
         raise Declined("XNNPACK takes neither uint8 weights per channel, nor int8 weights with a zero point")
+    if operands.weights.packed_type and (
+        node.operator != "FULLY_CONNECTED" or operands.weights.shape[-1] % 2
+    ):
+        raise Declined("XNNPACK takes int4 weights only in a dense layer whose rows are whole bytes")
     return FloatStage(
         multiplier=operands.multipliers_in_float32(), **operands.stage_fields(xnnpack_range(node))
     )

@@ -90,7 +90,8 @@ class _GraphReader:
         read = None if storage is None else constant_reader(stored, storage, self._folder)
         if read is None and dtype.name != stored.dtype:
             raise FileFormatError(f"tensor {name!r} is {stored.dtype}, which is supported only for constants")
-        return Tensor(id, name, shape, dtype, _encoding(stored, dtype), read)
+        packed_type = None if dtype.name == stored.dtype else stored.dtype
+        return Tensor(id, name, shape, dtype, _encoding(stored, dtype), read, packed_type=packed_type)
 
 
 def _encoding(stored: TensorInfo, dtype: np.dtype[Any]) -> Affine | None:
