@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from quantkit.arrays import as_numbers, as_reals, keeps_subnormals
+from quantkit.calibration.statistics import Quality, decibels, describe_skipped
+from quantkit.convert import count_losses, dequantize, quantize
 from quantkit.element_types import (
     FLOAT_TYPES,
     MX_FORMATS,
@@ -107,6 +109,19 @@ def calibrate_blocks(
     return Affine(kind.dtype, scales.astype(levels.scale_type.dtype), zero_points, axis, block_size)
 
 
+def block_quality(tensor: np.ndarray, encoding: Affine) -> Quality:
+    """What quantizing a float32 tensor in blocks loses, over its finite values."""
+    is_finite = np.isfinite(tensor)
+    values, count = np.where(is_finite, tensor, 0), max(int(np.count_nonzero(is_finite)), 1)
+    errors = dequantize(quantize(values, encoding, runtime="onnx"), encoding)
+    errors -= values
+    signal, noise = (
+        float(np.einsum("i,i", each.ravel(), each.ravel(), dtype=float)) for each in (values, errors)
+    )
+    clipped = count_losses(values, encoding, runtime="onnx").saturated
+    return Quality(float(decibels(signal, noise)), noise / count, clipped / count)
+
+
 def _levels(kind: ElementType, symmetric: bool, narrow_range: bool, scale_type: ElementType) -> _Levels:
     if kind.is_float:
         return _Levels(kind, *kind.limits, 0, scale_type)
@@ -135,10 +150,7 @@ def _batches(blocks: np.ndarray) -> Iterator[np.ndarray]:
             batch[~is_finite] = 0
         yield batch
     if skipped:
-        message = (
-            f"skipped {skipped:,} {'value that is' if skipped == 1 else 'values that are'} NaN or infinite"
-        )
-        warnings.warn(message, QuantkitWarning, stacklevel=2)
+        warnings.warn(describe_skipped(skipped), QuantkitWarning, stacklevel=2)
 
 
 def _mx_scales(batch: np.ndarray, mx: MxFormat) -> np.ndarray:

@@ -9,12 +9,20 @@ from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from quantkit.calibration import range_search
+from quantkit.calibration import float_scales, range_search
 from quantkit.calibration.distribution import Distribution
 from quantkit.calibration.lost_channels import ChannelPeaks
 from quantkit.calibration.range_search import Levels, Scheme
-from quantkit.calibration.statistics import Statistics, distributions, gather
-from quantkit.element_types import MX_FORMATS, code_range, element_type
+from quantkit.calibration.statistics import Statistics, describe_skipped, distributions, gather
+from quantkit.element_types import (
+    MX_FORMATS,
+    SCALE_TYPES,
+    SMALL_FLOAT_TYPES,
+    SMALL_INTEGER_TYPES,
+    ElementType,
+    code_range,
+    element_type,
+)
 from quantkit.encodings import Affine, FixedPoint
 from quantkit.errors import Hint, InvalidTypeError, InvalidValueError, QuantkitWarning, check_choice
 
@@ -24,7 +32,7 @@ if TYPE_CHECKING:
 __all__ = ["METHODS", "TYPES", "Statistics", "calibrate"]
 
 METHODS = ("minmax", "percentile", "mse", "entropy")
-TYPES = ("uint8", "int8", "uint16", "int16")
+TYPES = ("uint8", "int8", "uint16", "int16", *SMALL_INTEGER_TYPES)
 DEFAULT_PERCENTILE = 99.99
 
 
@@ -41,7 +49,7 @@ def calibrate(
     block_size: int | None = None,
     scale_dtype: DTypeLike = "float32",
 ) -> Affine | FixedPoint:
-    """The encoding of an 8- or 16-bit type that suits `data`. Zero always has an exact code.
+    """The encoding of a type of up to 16 bits that suits `data`. Zero always has an exact code.
 
     NaN and infinities are skipped with a warning. There is a warning too if one scale for the whole
     tensor would wipe out some of its channels.
@@ -49,7 +57,8 @@ def calibrate(
     Args:
         data: Samples of one tensor: an array, a Dask array, a list or iterator of arrays (batches), or
             `Statistics` that were gathered before.
-        dtype: The type of the codes: "uint8", "int8", "uint16" or "int16".
+        dtype: The type of the codes: "uint8", "int8", "uint16", "int16", or a smaller one such as "int4"
+            or "float8_e4m3fn". A float type is always symmetric, and has no "entropy" method.
         method: How the range is chosen. "minmax" covers every value; "percentile" covers `percentile`
             percent of them; "mse" has the least squared error; "entropy" changes their histogram least.
         symmetric: Fix the zero point at 0, or at the middle code of an unsigned type.
@@ -59,8 +68,8 @@ def calibrate(
             with `axis` an `Affine`.
         percentile: For the percentile method, the percent of the values to cover: 99.99 unless given.
         block_size: Choose parameters for each block of this many values along `axis`, the last by default.
-            `data` is then one array, `method` is "minmax" or "mse", and `dtype` may also be a smaller type,
-            such as "int4", or an MX format, such as "mxfp4_e2m1".
+            `data` is then one array, `method` is "minmax" or "mse", and `dtype` may also be an MX format,
+            such as "mxfp4_e2m1".
         scale_dtype: For blocks, the type that their scales are stored in: "float32", "float16" or "bfloat16".
 
     >>> encoding = qk.calibrate([-1.0, 0.5, 4.1], "uint8", method="minmax")
@@ -73,7 +82,7 @@ def calibrate(
     >>> np.shape(qk.calibrate(np.arange(128.0).reshape(2, 64), "int4", block_size=32).scale)
     (2, 2)
     """
-    if block_size is not None or (isinstance(dtype, str) and dtype in MX_FORMATS):
+    if is_in_blocks(dtype, block_size):
         from quantkit.calibration.blocks import calibrate_blocks
 
         if fixed_point or percentile is not None:
@@ -95,10 +104,16 @@ def calibrate(
             narrow_range=narrow_range,
             scale_dtype=scale_dtype,
         )
-    if element_type(scale_dtype).name != "float32":
+    if element_type(scale_dtype, SCALE_TYPES).name != "float32":
         raise InvalidValueError(Hint("scale_dtype"), " is for blocks, so it needs ", Hint("block_size"))
+    search, kind = find_method(method, percentile), element_type(dtype, (*TYPES, *SMALL_FLOAT_TYPES))
+    if kind.is_float:
+        if fixed_point or narrow_range:
+            raise InvalidValueError(
+                Hint("fixed_point" if fixed_point else "narrow_range", True), " is for integer types"
+            )
+        return _of_small_float(gather(data, axis), kind, method, percentile or DEFAULT_PERCENTILE)
     scheme = make_scheme(dtype, symmetric=symmetric, narrow_range=narrow_range, fixed_point=fixed_point)
-    search = find_method(method, percentile)
     peaks = ChannelPeaks()
     statistics = gather(data, axis, peaks if axis is None else None)
     lowest = code_range(dtype)[1] - scheme.steps
@@ -112,8 +127,8 @@ def calibrate(
         lowest_code_used |= values.minimum <= -(levels.below + 0.5) * levels.scale
         negatives_lost |= values.minimum < 0 and scheme.below == 0
 
-    if skipped := statistics.skipped:
-        _warn(f"skipped {skipped:,} {'value that is' if skipped == 1 else 'values that are'} NaN or infinite")
+    if statistics.skipped:
+        _warn(describe_skipped(statistics.skipped))
     if all_zero:
         where = "" if statistics.axis is None else f" in {all_zero:,} of {len(chosen):,} channels"
         _warn(f"every value{where} is zero, so any scale would do; chose 1")
@@ -131,6 +146,20 @@ def calibrate(
     if fixed_point and statistics.axis is None:
         return FixedPoint(dtype, -round(math.log2(scales[0])))
     return Affine(dtype, scales, zero_points, statistics.axis)
+
+
+def is_in_blocks(dtype: object, block_size: int | None) -> bool:
+    return block_size is not None or (isinstance(dtype, str) and dtype in MX_FORMATS)
+
+
+def _of_small_float(statistics: Statistics, kind: ElementType, method: str, percent: float) -> Affine:
+    scales = [
+        float_scales.choose_scale(values, kind, method, percent) if values.minimum or values.maximum else 1.0
+        for values in distributions(statistics)
+    ]
+    if statistics.skipped:
+        warnings.warn(describe_skipped(statistics.skipped), QuantkitWarning, stacklevel=3)
+    return Affine(kind.dtype, scales, 0, statistics.axis)
 
 
 def make_scheme(

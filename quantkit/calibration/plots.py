@@ -13,7 +13,7 @@ import numpy as np
 from quantkit.calibration.calibrate import make_scheme
 from quantkit.calibration.range_search import minmax, try_scales
 from quantkit.calibration.statistics import channel_losses, decibels, distributions, gather
-from quantkit.element_types import code_range
+from quantkit.element_types import code_range, element_type
 from quantkit.encodings import Affine, Encoding, check_encoding
 from quantkit.errors import InvalidTypeError, InvalidValueError, import_extra
 from quantkit.ops.functions import add
@@ -57,7 +57,7 @@ def distribution(data: Any, encodings: Encodings = None, *, ax: Axes | None = No
     ax = _axes(ax)
     ax.stairs(counts, edges, fill=True, color="0.75")
     for index, (label, affine) in enumerate(labelled.items()):
-        ends = np.subtract.outer(code_range(affine.dtype), affine.zero_point) * affine.scale
+        ends = np.subtract.outer(element_type(affine.dtype).limits, affine.zero_point) * affine.scale
         start, stop = ends.min(), ends.max()
         overall = "" if affine.axis is None else ", over all channels"
         ax.axvline(start, label=f"{label}: {start:.4g} to {stop:.4g}{overall}", **_style(index))
@@ -199,10 +199,10 @@ def _labelled(encodings: Encodings) -> dict[str, Affine]:
     if encodings is None:
         return {}
     if not isinstance(encodings, Mapping):
-        check_encoding(encodings)
+        check_encoding(encodings, small_types=True)
         return {encodings.dtype.name: encodings.as_affine()}
     for encoding in encodings.values():
-        check_encoding(encoding)
+        check_encoding(encoding, small_types=True)
     return {label: encoding.as_affine() for label, encoding in encodings.items()}
 
 

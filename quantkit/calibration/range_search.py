@@ -48,17 +48,17 @@ class Scheme(NamedTuple):
         if self.below is None:
             # Rounded as torch's observers round, which work in float32.
             span = high - low if high - low > float(_FLOAT32.max) else float(np.float32(high - low))
-            scale = float(_storable(span / self.steps))
+            scale = float(storable(span / self.steps))
             return Levels(scale, min(round(float(np.float32(-low / scale))), self.steps))
         if not self.power_of_two:
-            return Levels(float(_storable(2 * max(-low, high) / self.steps)), self.below)
+            return Levels(float(storable(2 * max(-low, high) / self.steps)), self.below)
         needed = max(high / (self.steps - self.below + 0.5), -low / (self.below + 0.5) if self.below else 0)
         return Levels(
             float(min(_POWERS_OF_TWO[needed < _POWERS_OF_TWO], default=_POWERS_OF_TWO[-1])), self.below
         )
 
 
-def _storable(scales: np.ndarray | float) -> np.ndarray:
+def storable(scales: np.ndarray | float) -> np.ndarray:
     """Scales as runtimes store them. Subnormal ones are left out, since boards flush them to zero."""
     return np.clip(scales, float(_FLOAT32.tiny), float(_FLOAT32.max)).astype(np.float32).astype(float)
 
@@ -127,7 +127,7 @@ def mse(values: Distribution, scheme: Scheme) -> Levels:
     if scheme.power_of_two:
         scales = _POWERS_OF_TWO[full.scale >= _POWERS_OF_TWO]
     else:
-        scales = _storable(np.array([_best_scale(values, scheme, full.scale), *_own_spacing(values)]))
+        scales = storable(np.array([_best_scale(values, scheme, full.scale), *_own_spacing(values)]))
     below, errors = try_scales(values, scheme, scales)
     best = errors.argmin()
     # Gains as small as float32's own rounding are no reason to leave the full range.
@@ -160,14 +160,14 @@ def _best_scale(values: Distribution, scheme: Scheme, full_scale: float) -> floa
     """
     low, high = _promising_stretch(values, scheme, full_scale)
     values = values.coarsened(low / _BINS_PER_STEP)
-    scales = _storable(np.geomspace(low, high, np.clip(_SCAN_WORK // values.means.size, *_SCAN_SIZES)))
+    scales = storable(np.geomspace(low, high, np.clip(_SCAN_WORK // values.means.size, *_SCAN_SIZES)))
     ratio = (high / low) ** (1 / (scales.size - 1))
     if scheme.steps <= _MOST_STEPS_IN_FLOAT32:
         below = _best_below(values, scheme, scales)
         scales = scales[values.contenders(scales, below, scheme.steps, _BEAM_WIDTHS[0])]
     for width in _BEAM_WIDTHS:
         best = scales[np.argsort(try_scales(values, scheme, scales)[1], kind="stable")[:width]]
-        scales = np.unique(_storable(np.outer(best, ratio**_ZOOM)))
+        scales = np.unique(storable(np.outer(best, ratio**_ZOOM)))
         ratio **= 1 / 4
     return float(best[0])
 
@@ -178,7 +178,7 @@ def _promising_stretch(values: Distribution, scheme: Scheme, full_scale: float) 
     # values there are, the less it can pay to shrink the scale, even if only one outlier is clipped.
     most_shrinkage = 2 + values.count / scheme.steps**2
     octaves = np.linspace(0, 1, 25) ** 2
-    scales = _storable(full_scale * np.concatenate([most_shrinkage ** -octaves[::-1], 2 ** octaves[2::2]]))
+    scales = storable(full_scale * np.concatenate([most_shrinkage ** -octaves[::-1], 2 ** octaves[2::2]]))
     errors = try_scales(values.coarsened(min(scales[0], full_scale / _BINS_PER_STEP)), scheme, scales)[1]
     luck = _LUCK * np.sqrt(np.sum(values.counts[values.means != 0] ** 2)) * scales**2
     hopeful = np.flatnonzero(errors - luck <= errors.min())

@@ -6,17 +6,18 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from quantkit.calibration.calibrate import METHODS, calibrate, find_method, make_scheme
+from quantkit.calibration import blocks, float_scales
+from quantkit.calibration.calibrate import METHODS, calibrate, find_method, is_in_blocks
 from quantkit.calibration.lost_channels import ChannelPeaks
-from quantkit.calibration.statistics import Statistics
-from quantkit.element_types import code_range, element_type
-from quantkit.encodings import Affine, Encoding, FixedPoint
+from quantkit.calibration.statistics import Quality, Statistics
+from quantkit.element_types import MX_FORMATS, SMALL_FLOAT_TYPES, element_type
+from quantkit.encodings import Affine, Encoding, FixedPoint, has_blocks
 from quantkit.errors import Hint, InvalidValueError, QuantkitWarning, import_extra, note, warn
 from quantkit.files.contents import REALS, is_plain_integer, stored_encoding
 from quantkit.files.conversion import Conversion, Watcher, real_batches, unwatched
@@ -44,6 +45,8 @@ class Calibration:
     #: By method: only the chosen one, unless all were compared.
     encodings: dict[str, Affine | FixedPoint]
     narrow_range: bool = False
+    #: By method, for blocks, whose quality the statistics cannot tell.
+    qualities: dict[str, Quality] = field(default_factory=dict)
 
     @property
     def encoding(self) -> Affine | FixedPoint:
@@ -53,17 +56,25 @@ class Calibration:
     def result(self, method: str) -> dict[str, Any]:
         """One method's parameters as plain data, with the real `range` that they cover and their quality."""
         encoding = self.encodings[method]
-        affine, (lowest, highest) = encoding.as_affine(), code_range(encoding.dtype)
-        ends = np.subtract.outer([lowest + self.narrow_range, highest], affine.zero_point) * affine.scale
+        affine, kind = encoding.as_affine(), element_type(encoding.dtype)
+        scale, zero_point, (lowest, highest) = affine.scale, affine.zero_point, kind.limits
+        if has_blocks(affine):
+            scale, zero_point = scale.astype(np.float32), zero_point.astype(np.int32)
+        lowest += self.narrow_range and not kind.is_float
+        ends = np.subtract.outer([lowest, highest], zero_point) * scale
+        quality = self.qualities.get(method) or self.statistics.quality(
+            encoding, narrow_range=self.narrow_range
+        )
         return {
             "method": method,
             "quantization": "affine" if encoding is affine else "fixed_point",
-            "scale": affine.scale,
-            "zero_point": affine.zero_point,
+            "scale": scale,
+            "zero_point": zero_point,
             "position": getattr(encoding, "position", None),
             "axis": affine.axis,
+            **({"block_size": affine.block_size} if has_blocks(affine) else {}),
             "range": [ends.min(), ends.max()],
-            **self.statistics.quality(encoding, narrow_range=self.narrow_range)._asdict(),
+            **quality._asdict(),
         }
 
     def plot(self) -> Figure:
@@ -92,49 +103,78 @@ class FileCalibrator(NamedTuple):
     symmetric: bool = False
     narrow_range: bool = False
     fixed_point: bool = False
+    block_size: int | None = None
+    scale_dtype: DTypeLike = "float32"
 
     @property
-    def _scheme(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("symmetric", "narrow_range", "fixed_point")}
+    def in_blocks(self) -> bool:
+        return is_in_blocks(self.dtype, self.block_size)
+
+    @property
+    def _methods(self) -> Sequence[str]:
+        if not self.compare or self.dtype in MX_FORMATS:
+            return [self.method]
+        return (
+            blocks.METHODS
+            if self.in_blocks
+            else float_scales.METHODS
+            if self.dtype in SMALL_FLOAT_TYPES
+            else METHODS
+        )
+
+    def _choose(self, data: Any, method: str, axis: int | None = None) -> Affine | FixedPoint:
+        names = "symmetric", "narrow_range", "fixed_point", "block_size", "scale_dtype"
+        scheme = {name: getattr(self, name) for name in names}
+        percentile = self.percentile if method == "percentile" or self.in_blocks else None
+        return calibrate(data, self.dtype, method=method, percentile=percentile, axis=axis, **scheme)
 
     def find_files(self, inputs: Iterable[FilePath]) -> list[str]:
         """The files, and those in the folders. Reading may take minutes, so every option is checked now."""
-        make_scheme(self.dtype, **self._scheme)
-        find_method(self.method)
+        with warnings.catch_warnings(action="ignore", category=QuantkitWarning):
+            self._choose(np.zeros(1), self.method)
         find_method("percentile", self.percentile)
         if self.percentile is not None and self.method != "percentile" and not self.compare:
             raise InvalidValueError(
                 Hint("percentile"), " is for ", Hint("method", "percentile"), ", or ", Hint("compare", True)
             )
-        return [file for path in inputs for file in files_in(as_text(path), self.reading.format)]
+        files = [file for path in inputs for file in files_in(as_text(path), self.reading.format)]
+        if self.in_blocks and len(files) != 1:
+            raise InvalidValueError(
+                f"the scales of blocks belong to one tensor, so give one file, not {len(files)}"
+            )
+        return files
 
     def calibrate(
         self, files: list[str], watch: Watcher = unwatched, file_done: Callable[[], object] = lambda: None
     ) -> Calibration:
         """Read the files, and choose. `watch` and `file_done` may show progress."""
-        statistics, peaks = Statistics(axis=self.axis), ChannelPeaks()
+        statistics, peaks = Statistics(axis=None if self.in_blocks else self.axis), ChannelPeaks()
+        tensor = np.empty(0)
         for file in files:
             for batch in self._batches(file, peaks, watch):
                 try:
-                    statistics.update(batch)
+                    statistics.update(tensor := batch)
                 except InvalidValueError as error:
                     advice = "; check ", Hint("axis"), " and ", Hint("shape")
                     raise InvalidValueError(f"{file}: ", error, *advice) from None
             file_done()
         encodings = {}
-        for name in METHODS if self.compare else [self.method]:
-            percent = self.percentile if name == "percentile" else None
+        for name in self._methods:
             with warnings.catch_warnings(
                 action=None if name == self.method else "ignore", category=QuantkitWarning
             ):
                 try:
-                    encodings[name] = calibrate(
-                        statistics, self.dtype, method=name, percentile=percent, **self._scheme
-                    )
+                    encodings[name] = self._choose(tensor if self.in_blocks else statistics, name, self.axis)
                 except InvalidValueError as error:
                     which = "".join(files[:1]) + " and the rest" * (len(files) > 1)
                     raise InvalidValueError(f"{which}: ", error) from None
-        if wiped_out := peaks.warning(float(np.min(encodings[self.method].as_affine().scale))):
+        if self.in_blocks:
+            qualities = {
+                name: blocks.block_quality(tensor, each.as_affine()) for name, each in encodings.items()
+            }
+            return Calibration(files, statistics, self.method, encodings, self.narrow_range, qualities)
+        step = float(np.min(encodings[self.method].as_affine().scale))
+        if self.dtype not in SMALL_FLOAT_TYPES and (wiped_out := peaks.warning(step)):
             warn(wiped_out)
         return Calibration(files, statistics, self.method, encodings, self.narrow_range)
 
@@ -145,8 +185,9 @@ class FileCalibrator(NamedTuple):
                 advice = Hint("source", flag="--from-scale")
                 warn("integers are taken as real values; if they are codes, give ", advice)
             reals = Conversion(reader, stored, REALS, self.source)
-            batches = real_batches(reals, watch(reals), whole=self.axis is not None)
-            is_watched = self.axis is None and len(reader.shape or ()) > 1
+            whole = self.axis is not None or self.in_blocks
+            batches = real_batches(reals, watch(reals), whole=whole, may_be_flat=self.axis is None)
+            is_watched = not whole and len(reader.shape or ()) > 1
             yield from peaks.watch(batches, reader.shape or ()) if is_watched else batches
 
 
@@ -163,6 +204,8 @@ def calibrate_files(
     symmetric: bool = False,
     narrow_range: bool = False,
     fixed_point: bool = False,
+    block_size: int | None = None,
+    scale_dtype: DTypeLike = "float32",
     **reading: Any,
 ) -> Calibration:
     """`calibrate` on files that are all samples of one tensor, a few megabytes at a time.
@@ -173,6 +216,7 @@ def calibrate_files(
         shape: Each file's shape, if it has none of its own. `axis` needs one.
         compare: Try every method, so that `encodings` has them all.
         dtype, method, percentile, axis, symmetric, narrow_range, fixed_point: As for `calibrate`.
+        block_size, scale_dtype: Also as for `calibrate`. Blocks take one file, and hold all of it.
         reading: The other keywords of `load`, such as `mean` or `columns`.
 
     >>> qk.save("a.npy", [-1.0, 0.5]), qk.save("b.txt", [4.1])
@@ -182,8 +226,18 @@ def calibrate_files(
     (50, 3, 0.0)
     """
     described, options = describe(source, shape=shape), ReadOptions(**reading).checked()
-    choices: Any = method, percentile, compare, axis, symmetric, narrow_range, fixed_point
-    calibrator = FileCalibrator(element_type(dtype).name, described, options, *choices)
+    choices: Any = (
+        method,
+        percentile,
+        compare,
+        axis,
+        symmetric,
+        narrow_range,
+        fixed_point,
+        block_size,
+        scale_dtype,
+    )
+    calibrator = FileCalibrator(str(describe(dtype).type_name), described, options, *choices)
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     return calibrator.calibrate(calibrator.find_files(paths))
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from quantkit.arrays import as_numbers, as_reals
+from quantkit.calibration import float_scales
 from quantkit.calibration.distribution import Distribution
 from quantkit.calibration.histogram import MAX_VALUES_AT_ONCE, Histogram
-from quantkit.element_types import code_range
+from quantkit.element_types import element_type
 from quantkit.encodings import Encoding, as_integer, check_encoding, resolve_axis
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.jit.threads import run_ranges
@@ -129,7 +130,7 @@ class Statistics:
         """What quantizing these values would lose. Exact until they are binned, then a close estimate.
 
         Args:
-            encoding: An integer encoding. If it is per channel, these statistics must have its axis.
+            encoding: Any encoding but blocks. If it is per channel, these statistics must have its axis.
             narrow_range: Count values that would get the lowest code as clipped.
 
         >>> quality = qk.Statistics().update([0.5, 1.0, 2.0, 300.0]).quality(qk.Affine("uint8", 1.0, 0))
@@ -213,21 +214,31 @@ def distributions(statistics: Statistics) -> Iterator[Distribution]:
 
 def channel_losses(statistics: Statistics, encoding: Encoding, narrow_range: bool = False) -> np.ndarray:
     """Three rows, with a column a channel: energy, total squared error, and how many values saturate."""
-    check_encoding(encoding)
+    check_encoding(encoding, small_types=True)
     channels, affine = distributions(statistics), encoding.as_affine()
     scales, zero_points = np.ravel(affine.scale), np.ravel(affine.zero_point)
     if affine.axis is not None and (affine.axis, scales.size) != (statistics.axis, statistics._channels):
         raise InvalidValueError(
             f"an encoding for {scales.size} channels needs statistics of as many, with axis={affine.axis}"
         )
-    lowest, highest = code_range(affine.dtype)
+    kind = element_type(affine.dtype)
+    lowest, highest = kind.range
     lowest += bool(narrow_range)
+    limit = float_scales.overflow_limit(kind) if kind.is_float else None
+    ends = np.array([-limit, limit] if limit else [lowest - 0.5, highest + 0.5])
     losses = []
     for values, scale, zero_point in zip(channels, cycle(scales), cycle(zero_points)):
-        noise = values.squared_errors(scale, zero_point - lowest, highest - lowest).item()
-        under, not_over = values.count_up_to((np.array([lowest - 0.5, highest + 0.5]) - zero_point) * scale)
+        if kind.is_float:
+            noise = float_scales.squared_errors(values, kind, scale).item()
+        else:
+            noise = values.squared_errors(scale, zero_point - lowest, highest - lowest).item()
+        under, not_over = values.count_up_to((ends - zero_point) * scale)
         losses.append((values.energy, noise, under + (values.count - not_over)))
     return np.transpose(losses)
+
+
+def describe_skipped(count: int) -> str:
+    return f"skipped {count:,} {'value that is' if count == 1 else 'values that are'} NaN or infinite"
 
 
 def decibels(signal: ArrayLike, noise: ArrayLike) -> np.ndarray:

@@ -28,7 +28,7 @@ class SavingOptions:
     def resolve(self) -> "ParameterFiles":
         from quantkit.files.parameter_files import ParameterFiles
 
-        return ParameterFiles(self.save_scales, self.save_zero_points)
+        return ParameterFiles(self.save_scales, self.save_zero_points, self.save_zero_points is not None)
 
 
 @option_group

@@ -106,13 +106,16 @@ def encoding_flags(encoding: Affine | FixedPoint) -> str:
     return f"--scale {scales} --zero-point {zero_points}{axis}"
 
 
-def saved_flags(encoding: Affine, files: "ParameterFiles") -> str:
-    """`encoding_flags`, for parameters that were written to files."""
-    from quantkit.files.parameter_files import shared_zero_point
+def saved_flags(encoding: Affine | FixedPoint, files: "ParameterFiles | None") -> str:
+    """`encoding_flags`, with any `files` that hold the parameters. Those of blocks are never spelled out."""
+    from quantkit.files.parameter_files import ParameterFiles, shared_zero_point
 
-    flags: list[object] = ["--scale", files.scales or "FILE"]
-    if (zero_point := files.zero_points or shared_zero_point(encoding)) != 0:
-        flags += "--zero-point", "FILE" if zero_point is None else zero_point
+    scales, zero_points, _ = files or ParameterFiles()
+    if isinstance(encoding, FixedPoint) or (scales is None and encoding.block_size is None):
+        return encoding_flags(encoding)
+    flags: list[object] = ["--scale", scales or "FILE"]
+    if (zero_point := shared_zero_point(encoding)) != 0:
+        flags += "--zero-point", (zero_points or "FILE") if zero_point is None else zero_point
     if encoding.axis is not None:
         flags += "--axis", encoding.axis
     if encoding.block_size is not None:

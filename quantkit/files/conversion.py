@@ -58,6 +58,7 @@ class Conversion:
     #: The source's shape without its padding, if the layout has any.
     unpadded: Shape | None = None
     cast: bool = False
+    saturate: bool | None = None
     #: Give the bits of the source's elements, as a `target` of the same width.
     keeps_bits: bool = False
     #: The target was chosen to clip some of these very values, so that deserves no warning.
@@ -191,8 +192,8 @@ class Conversion:
             return reals
         if chunk.dtype == np.float16 and has_blocks(target) and runtime == "onnx":
             values = chunk  # ONNX Runtime divides float16 by a float16 scale in float16
-        if isinstance(source, Plain) or isinstance(target, Plain):
-            compute = partial(quantize, values, target)
+        if isinstance(source, Plain) or isinstance(target, Plain) or self.saturate is not None:
+            compute = partial(quantize, values, target, saturate=self.saturate)
         else:
             compute = partial(requantize, chunk, source, target, rounding=self.rounding)
         result = self.arithmetic.encode(lambda runtime: compute(runtime=runtime), target)
@@ -236,7 +237,8 @@ class Conversion:
         parts: list[object] = []
         if self.saturated and not self.clips_on_purpose:
             is_much = self.saturated * 10 > self.count
-            parts += "; ", f"{self.saturated} of {self.count} values saturated"
+            fate = "overflowed" if self.saturate is False else "saturated"
+            parts += "; ", f"{self.saturated} of {self.count} values {fate}"
             parts.append(
                 explain_saturation(self.reader, self.target, self.tensor.parameters, is_much=is_much)
             )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES, is_integer
+from quantkit.element_types import ELEMENT_TYPES, FLOAT_TYPES, SMALL_FLOAT_TYPES, element_type, is_integer
 from quantkit.encodings import Encoding, Plain, has_blocks
 from quantkit.errors import Hint, InvalidValueError, note
 from quantkit.files.contents import (
@@ -50,6 +50,7 @@ class Converter(NamedTuple):
     cast: bool = False
     #: The target's encoding, if it was chosen from these very files, which therefore are not in it yet.
     calibrated: Encoding | None = None
+    saturate: bool | None = None
 
     @classmethod
     def between(
@@ -61,6 +62,7 @@ class Converter(NamedTuple):
         *,
         layout: str | None = None,
         cast: bool = False,
+        saturate: bool | None = None,
     ) -> Converter:
         """`tensor` describes the output, unless `to` is a float type and `source` has no parameters."""
         if to is None and tensor.dtype is None:
@@ -83,7 +85,12 @@ class Converter(NamedTuple):
                 target = target._replace(shape=None)  # the caller's shape is that of the source
         if cast and not is_plain_integer(target.encoding()):
             raise InvalidValueError(Hint("cast", True), " is for an integer type with no parameters")
-        return cls(source, target, reading, layout, cast=cast)
+        if saturate is not None and (
+            target.dtype not in SMALL_FLOAT_TYPES or element_type(str(target.dtype)).bits < 8
+        ):
+            flag = Hint("saturate", flag="--saturate" if saturate else "--no-saturate")
+            raise InvalidValueError(flag, f" is for the 8-bit floats, not for {target.dtype}")
+        return cls(source, target, reading, layout, cast=cast, saturate=saturate)
 
     @property
     def result_type(self) -> Plain:
@@ -135,6 +142,7 @@ class Converter(NamedTuple):
                 self._change,
                 self.source.shape,
                 self.cast,
+                saturate=self.saturate,
                 clips_on_purpose=has_blocks(self.calibrated),
             )
             write_conversion(conversion, output, watch)
@@ -243,6 +251,7 @@ def convert_files(
     layout: str | None = None,
     runtime: str | None = None,
     cast: bool = False,
+    saturate: bool | None = None,
     out_format: str | None = None,
     float_format: str = "exact",
     name: str | None = None,
@@ -261,6 +270,7 @@ def convert_files(
         layout: A transposition, such as "nhwc:nchw", or a change of padding, such as "nchw16:nchw".
         runtime: Whose arithmetic to reproduce. By default "vnn".
         cast: Truncate and saturate into an integer type that has no parameters, and do not refuse.
+        saturate: As for `quantize`: what an 8-bit float does where it overflows.
         out_format: The results' format, whatever their extension. In a folder it is "raw" by default.
         float_format, name: As for `save`.
         reading: The other keywords of `load`, such as `mean` or `columns`.
@@ -277,7 +287,13 @@ def convert_files(
         None, wanted.parameters, like=like, tensor=tensor, side="input", shape=shape, runtime=runtime
     )
     converter = Converter.between(
-        describe(source), described, wanted.type_name, ReadOptions(**reading), layout=layout, cast=cast
+        describe(source),
+        described,
+        wanted.type_name,
+        ReadOptions(**reading),
+        layout=layout,
+        cast=cast,
+        saturate=saturate,
     )
     outputs = converter.plan_outputs(paths, WriteOptions(output, out_format, float_format, name=name), like)
     if (folder := output_folder(output, len(paths))) is not None:

@@ -13,10 +13,11 @@ from quantkit.arrays import FLOAT32
 from quantkit.element_types import FLOAT_TYPES, POWER_OF_TWO, SCALE_TYPES, element_type
 from quantkit.encodings import Affine
 from quantkit.errors import Hint, InvalidValueError
+from quantkit.files import save
 from quantkit.files.destination import checked_format, refuse_overwriting
 from quantkit.files.formats import format_of
 from quantkit.files.names import FilePath, Shape, as_text, is_stream, plain_name
-from quantkit.files.opening import create_with, open_with
+from quantkit.files.opening import open_with
 from quantkit.files.options import ReadOptions
 from quantkit.files.writer import WriteOptions
 
@@ -47,26 +48,26 @@ class ParameterFiles(NamedTuple):
 
     scales: FilePath | None = None
     zero_points: FilePath | None = None
+    #: Zero points that are all the same need no file. With this they get one nonetheless.
+    always_zero_points: bool = False
 
-    def beside(self, output: FilePath) -> ParameterFiles:
-        """With a name for each that has none: `w.scales.npy` and `w.zero_points.npy` for `w.bin`."""
-        if self.scales is None and is_stream(output):
-            raise InvalidValueError("the scales of blocks need a file; give ", Hint("save_scales", "FILE"))
-        named = Path(as_text(self.scales if self.scales is not None and is_stream(output) else output))
-        stem = plain_name(named).rpartition(".")[0] if format_of(named) else named.name
-        return ParameterFiles(
-            self.scales or named.with_name(f"{stem}.scales.npy"),
-            self.zero_points or named.with_name(f"{stem}.zero_points.npy"),
-        )
-
-    def needed_by(self, encoding: Affine, asked: ParameterFiles) -> ParameterFiles:
-        """Zero points that are all the same need no file, unless one was `asked` for."""
-        is_one = shared_zero_point(encoding) is not None and asked.zero_points is None
-        return self._replace(zero_points=None) if is_one else self
+    def completed(self, output: FilePath | None = None) -> ParameterFiles:
+        """With any missing names: `w.scales.npy` for `output` w.bin, and `w.zero_points.npy` beside that."""
+        scales = self.scales
+        if scales is None and output is not None:
+            if is_stream(output):
+                raise InvalidValueError(
+                    "the scales of blocks need a file; give ", Hint("save_scales", "FILE")
+                )
+            scales = _beside(output, "scales")
+        if any(path is not None and is_stream(path) for path in (scales, self.zero_points)):
+            raise InvalidValueError("scales and zero points go to files of their own, not to standard output")
+        zero_points = self.zero_points or (None if scales is None else _beside(scales, "zero_points"))
+        return self._replace(scales=scales, zero_points=zero_points)
 
     def check(self, inputs: Iterable[FilePath | None], outputs: Iterable[FilePath] = ()) -> None:
         """Refuse, before any work, a name that cannot be written or that another file of the job has."""
-        own = [path for path in self if path is not None]
+        own = [path for path in (self.scales, self.zero_points) if path is not None]
         for path in own:
             checked_format(WriteOptions(path))
         refuse_overwriting(inputs, own)
@@ -76,12 +77,16 @@ class ParameterFiles(NamedTuple):
                 raise InvalidValueError(f"{path} is named for two of the results; give each its own file")
 
     def save(self, encoding: Affine) -> None:
-        scales = np.asarray(encoding.scale, None if encoding.block_size else FLOAT32)
-        zero_points = np.asarray(encoding.zero_point).astype(encoding.dtype)
-        for path, array in zip(self, (scales, zero_points), strict=True):
-            if path is not None:
-                with create_with(WriteOptions(path), array.dtype, array.shape) as writer:
-                    writer.write(array)
+        if self.scales is not None:
+            save(self.scales, np.asarray(encoding.scale, None if encoding.block_size else FLOAT32))
+        if self.zero_points is not None and (self.always_zero_points or shared_zero_point(encoding) is None):
+            save(self.zero_points, np.asarray(encoding.zero_point).astype(encoding.dtype))
+
+
+def _beside(path: FilePath, what: str) -> Path:
+    named = Path(as_text(path))
+    stem = plain_name(named).rpartition(".")[0] if format_of(named) else named.name
+    return named.with_name(f"{stem.removesuffix('.scales')}.{what}.npy")
 
 
 def shared_zero_point(encoding: Affine) -> int | None:

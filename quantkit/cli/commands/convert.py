@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -14,17 +14,18 @@ from quantkit.cli._options import (
     EncodingOptions,
     Rounding,
     argument,
-    encoding_flags,
     option,
     refuse_unused,
     rounding_for,
     saved_flags,
 )
 from quantkit.element_types import MX_FORMATS
-from quantkit.encodings import Affine, has_blocks
 from quantkit.files.converter import Converter
 from quantkit.files.destination import checked_format, output_folder
 from quantkit.files.writer import WriteOptions
+
+if TYPE_CHECKING:
+    from quantkit.files.parameter_files import ParameterFiles
 
 EXAMPLES = (
     "quantkit convert in.txt --to uint8 --scale 0.0078125 --zero-point 128 -o in.bin",
@@ -62,6 +63,10 @@ def command(
     narrow_range: Annotated[
         bool, option("--narrow-range", help="With --calibrate, plan without the lowest code.")
     ] = False,
+    saturate: Annotated[
+        bool, option("--saturate", help="Give an 8-bit float its largest value where it overflows.")
+    ] = False,
+    no_saturate: Annotated[bool, option("--no-saturate", help="Give it infinity or NaN there.")] = False,
     rounding: Rounding = None,
     float_format: FloatFormat = None,
 ) -> None:
@@ -83,7 +88,12 @@ def command(
         chosen = {name: getattr(encoding, name) for name in ("scale", "zero_point", "fixed_point", "like")}
         refuse_unused("gives parameters, which --calibrate would choose; give one", **chosen, cast=cast)
         tensor = replace(encoding, axis=None, block_size=None, scale_dtype=None).resolve(None, side="input")
-    converter = Converter.between(source.resolve(), tensor, to, reading.options(), layout=layout, cast=cast)
+    if saturate:
+        refuse_unused("contradicts --saturate", no_saturate=no_saturate)
+    overflow = saturate if saturate or no_saturate else None
+    converter = Converter.between(
+        source.resolve(), tensor, to, reading.options(), layout=layout, cast=cast, saturate=overflow
+    )
     if not (converter.source.has_parameters and (converter.target.has_parameters or calibrate)):
         refuse_unused("is for converting between two sets of parameters", rounding=rounding)
     converter = converter._replace(rounding=rounding_for(tensor.runtime, rounding))
@@ -97,50 +107,54 @@ def command(
     in_blocks = calibrate is not None and (encoding.block_size is not None or to in MX_FORMATS)
     if in_blocks and len(files) > 1:
         refuse_unused("names one file, and each input has scales of its own", **vars(saving))
-    if calibrate is not None and not in_blocks:
-        converter = _calibrated(converter, files, scheme, saving, outputs, in_blocks=False)
+    saved = [] if calibrate is None else _parameter_files(saving, converter, files, outputs, in_blocks)
+    if saved and not in_blocks:
+        converter = _calibrated(converter, files, scheme, saved[0])
     if (folder := output_folder(writing.path, len(files))) is not None:
         folder.mkdir(parents=True, exist_ok=True)
     with progress(f"{len(files)} files", len(files)) as advance:
-        for file, output in zip(files, outputs, strict=True):
+        for index, (file, output) in enumerate(zip(files, outputs, strict=True)):
             if in_blocks:
-                converter = _calibrated(converter, [file], scheme, saving, [output], in_blocks=True)
+                converter = _calibrated(converter, [file], scheme, saved[index])
             converter.convert(file, output._replace(float_format=style), writing.watch)
+            # Only now, so that a failure leaves earlier codes with their own scales.
+            if converter.calibrated is not None and index < len(saved):
+                saved[index].save(converter.calibrated.as_affine())
             if len(files) > 1:
                 advance(1)
 
 
-def _calibrated(
+def _parameter_files(
+    saving: SavingOptions,
     converter: Converter,
     files: list[str],
-    scheme: dict[str, Any],
-    saving: SavingOptions,
     outputs: list[WriteOptions],
-    *,
     in_blocks: bool,
-) -> Converter:
-    """Choose the parameters, save them, and say how to give them again."""
-    from quantkit.calibration.calibrate import calibrate
+) -> "list[ParameterFiles]":
+    """Where the chosen parameters go: those of each input's blocks, or else the one set for all."""
+    paths = [output.path for output in outputs]
+    saved = [saving.resolve().completed(path) for path in (paths if in_blocks else [None])]
+    for each in saved:
+        each.check([*files, *converter.source.parameters.files], paths)
+    return saved
 
-    saved = asked = saving.resolve()
-    if in_blocks:
-        saved = asked.beside(outputs[0].path)
-    saved.check([*files, *converter.source.parameters.files], [output.path for output in outputs])
-    whole = in_blocks or scheme["axis"] is not None
+
+def _calibrated(
+    converter: Converter, files: list[str], scheme: dict[str, Any], saved: "ParameterFiles"
+) -> Converter:
+    """Choose the parameters, and say how to give them again."""
+    from quantkit.calibration.calibrate import calibrate, is_in_blocks
+
+    dtype, has_axis = str(converter.target.type_name), scheme["axis"] is not None
+    in_blocks = is_in_blocks(dtype, scheme["block_size"])
 
     def samples() -> Iterator[np.ndarray]:
         with progress("calibrating", len(files)) as advance:
             for file in files:
-                may_be_flat = scheme["axis"] is None
-                yield from converter.samples(file, whole=whole, may_be_flat=may_be_flat, watch=with_progress)
+                whole = in_blocks or has_axis
+                yield from converter.samples(file, whole=whole, may_be_flat=not has_axis, watch=with_progress)
                 advance(1)
 
-    data = next(iter([*samples()]), np.empty(0)) if in_blocks else samples()
-    chosen = calibrate(data, str(converter.target.type_name), **scheme)
-    assert isinstance(chosen, Affine)
-    saved = saved.needed_by(chosen, asked)
-    saved.save(chosen)
-    is_in_files = has_blocks(chosen) or (saved.scales is not None and saved.zero_points is not None)
-    chooser = converter.target.mx_format or scheme["method"]
-    note(f"{chooser} chose {saved_flags(chosen, saved) if is_in_files else encoding_flags(chosen)}")
+    chosen = calibrate((list(samples()) or [np.empty(0)])[0] if in_blocks else samples(), dtype, **scheme)
+    note(f"{converter.target.mx_format or scheme['method']} chose {saved_flags(chosen, saved)}")
     return converter._replace(calibrated=chosen)
