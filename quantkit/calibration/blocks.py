@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from quantkit.arrays import as_numbers, as_reals, keeps_subnormals
-from quantkit.calibration.statistics import Quality, decibels, describe_skipped
+from quantkit.calibration.statistics import Quality, decibels, describe_narrow_clipping, describe_skipped
 from quantkit.convert import count_losses, dequantize, quantize
 from quantkit.element_types import (
     FLOAT_TYPES,
@@ -106,6 +106,10 @@ def calibrate_blocks(
     scales, zero_points = (in_place(list(parts)) for parts in zip(*chosen, strict=True))
     if not np.isfinite(scales).all():
         raise InvalidValueError(f"a block needs a scale too large for {levels.scale_type.name}")
+    if narrow_range and not kind.is_float and method == "mse":
+        reached = in_place([blocks.min(axis=1).astype(np.float32)]) / scales + zero_points
+        if (reached < levels.lowest - 0.5).any():
+            warnings.warn(describe_narrow_clipping(int(levels.lowest)), QuantkitWarning, stacklevel=2)
     return Affine(kind.dtype, scales.astype(levels.scale_type.dtype), zero_points, axis, block_size)
 
 

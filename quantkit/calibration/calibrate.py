@@ -13,7 +13,13 @@ from quantkit.calibration import float_scales, range_search
 from quantkit.calibration.distribution import Distribution
 from quantkit.calibration.lost_channels import ChannelPeaks
 from quantkit.calibration.range_search import Levels, Scheme
-from quantkit.calibration.statistics import Statistics, describe_skipped, distributions, gather
+from quantkit.calibration.statistics import (
+    Statistics,
+    describe_narrow_clipping,
+    describe_skipped,
+    distributions,
+    gather,
+)
 from quantkit.element_types import (
     MX_FORMATS,
     SCALE_TYPES,
@@ -137,10 +143,7 @@ def calibrate(
     if wiped_out := peaks.warning(chosen[0].scale):
         warnings.warn(wiped_out, stacklevel=2)
     if narrow_range and lowest_code_used:
-        _warn(
-            f"the narrow range clips some values, and quantizing gives those the code {lowest - 1}; "
-            f"raise such codes to {lowest}, or use the minmax method"
-        )
+        _warn(describe_narrow_clipping(lowest))
 
     scales, zero_points = [levels.scale for levels in chosen], [lowest + levels.below for levels in chosen]
     if fixed_point and statistics.axis is None:

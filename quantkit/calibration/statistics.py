@@ -241,6 +241,13 @@ def describe_skipped(count: int) -> str:
     return f"skipped {count:,} {'value that is' if count == 1 else 'values that are'} NaN or infinite"
 
 
+def describe_narrow_clipping(lowest: int) -> str:
+    return (
+        f"the narrow range clips some values, and quantizing gives those the code {lowest - 1}; "
+        f"raise such codes to {lowest}, or use the minmax method"
+    )
+
+
 def decibels(signal: ArrayLike, noise: ArrayLike) -> np.ndarray:
     """The ratio of two energies, which is infinite wherever there is no noise."""
     with np.errstate(divide="ignore", invalid="ignore"):

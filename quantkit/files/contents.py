@@ -106,9 +106,8 @@ def find_contents(
         read_as = FLOAT32 if dtype in FLOAT_TYPES and is_wider else element_type(dtype).dtype
         return decided(read_as, Basis.GIVEN_TYPE, "as ", type_hint, " says")
     # An array of bytes is how NumPy, C and safetensors hold the types that they lack.
-    holds_bits |= (
-        tensor.dtype in SMALL_TYPES and reader.dtype in (np.int8, np.uint8) and not reader.holds_pixels
-    )
+    is_bytes = reader.dtype in (np.int8, np.uint8) and not reader.holds_pixels
+    holds_bits |= is_bytes and tensor.dtype in SMALL_TYPES
     if holds_bits and tensor.dtype is not None and mode is not Mode.CONVERT:
         return decided(_numpy_type(tensor.dtype), Basis.BITS, f"of type {tensor.dtype}")
     if reader.needs_type:

@@ -89,6 +89,12 @@ class Parameters(NamedTuple):
         axis = -1 if self.axis is None and self.block_size is not None else self.axis
         scale, zero_point = self._arrays(dtype, axis, shape)
         for name, values in ("scale", scale), ("zero_point", zero_point):
+            if np.ndim(values) > 1 and self.block_size is None:
+                raise InvalidValueError(
+                    self._hint(name),
+                    f" has shape {np.shape(values)}: for blocks, add ",
+                    self._hint("block_size"),
+                )
             if np.size(values) > 1 and axis is None:
                 raise InvalidValueError(
                     *(self._hint(name), f" has {np.size(values)} values: add ", self._hint("axis")),
@@ -240,7 +246,13 @@ class TensorDescription(NamedTuple):
         if self.parameters.scale is None:
             scale = Hint(f"{self.parameters.prefix}scale", "FILE")
             raise InvalidValueError(f"{self.mx_format} has a scale for each block; give them with ", scale)
-        return self.parameters.for_mx(self.mx_format).encoding(dtype, self.shape or stored_shape)
+        mx = self.parameters.for_mx(self.mx_format).encoding(dtype, self.shape or stored_shape).as_affine()
+        if (
+            fraction_bits := MX_FORMATS[self.mx_format].fraction_bits
+        ) and mx.scale.dtype.name == POWER_OF_TWO.name:
+            # The format's own scales are those of 1.0, and an encoding's are those of one step.
+            return Affine(dtype, mx.scale.astype(np.float32) / 2**fraction_bits, 0, mx.axis, mx.block_size)
+        return mx
 
     def tensors_that_fit(self, count: float, size: int | None = None) -> Message:
         """A line that names the alternatives that have `count` elements, or as raw codes `size` bytes."""

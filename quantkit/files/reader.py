@@ -21,7 +21,7 @@ from quantkit.element_types import (
 from quantkit.errors import Hint, InvalidValueError, Message, QuantkitError, QuantkitWarning
 from quantkit.files.names import Shape, shape_from_name
 from quantkit.files.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
-from quantkit.files.packed_codes import could_be_packed, unpacked
+from quantkit.files.packed_codes import could_be_packed, peek_at_words, unpacked
 from quantkit.files.shapes import contradiction
 from quantkit.files.source import Source
 from quantkit.files.text.tokens import CodeError
@@ -101,29 +101,31 @@ class Reader:
         raise NotImplementedError
 
     def _small_chunks(self, kind: ElementType) -> Iterator[np.ndarray]:
-        """`_chunks` for a type of `PACKED_TYPES`, which a file holds either as bytes or as numbers."""
-        if self._holds_packed(kind):
+        """`_chunks` for a type of `PACKED_TYPES`, which a file holds packed into words, or as numbers."""
+        own, is_c = self.dtype, self.format == "c"
+        if self.needs_type or self.holds_bits or (is_c and own is not None and own.name == kind.name):
             return self._unpacked(self._chunks(UINT8), kind)
+        chunks = self._chunks(own or (FLOAT32 if kind.is_float else INT64))
+        if own is not None and own.kind in "iu" and kind.bits < 8:
+            wanted, words = self._most_elements(), self._own_shape
+            if words is not None:
+                is_packed = math.prod(words) < wanted < math.inf
+            else:  # a C array, whose length shows only as it is read
+                is_packed, chunks = peek_at_words(chunks, kind, wanted, self._note)
+            if is_packed:
+                return self._unpacked(chunks, kind, own.itemsize)
         if self._own_shape is not None:
             self._check_count(math.prod(self._own_shape))
-        return self._chunks(self.dtype or (FLOAT32 if kind.is_float else INT64))
+        return chunks
 
-    def _holds_packed(self, kind: ElementType) -> bool:
-        if self.needs_type or self.holds_bits:
-            return True
-        if self.dtype not in (np.int8, np.uint8):
-            return self.format == "c" and self.dtype is not None and self.dtype.name == kind.name
-        if self._own_shape is None:
-            return True
-        # An array of bytes has a code in each, unless the shape that was asked for has more codes than that.
-        return self.shape is not None and math.prod(self.shape) > math.prod(self._own_shape)
-
-    def _unpacked(self, chunks: Iterator[np.ndarray], kind: ElementType) -> Iterator[np.ndarray]:
+    def _unpacked(
+        self, chunks: Iterator[np.ndarray], kind: ElementType, word_size: int = 1
+    ) -> Iterator[np.ndarray]:
         if kind.bits == 8:
             return (chunk.view(kind.dtype) for chunk in chunks)
         if self.dtype is None or self.dtype.name != kind.name:
-            self._own_shape = None  # which was that of the bytes
-        return unpacked(self._source, chunks, kind, self.shape, self._note)
+            self._own_shape = None  # which was that of the words
+        return unpacked(self._source, chunks, kind, self.shape, self._note, word_size)
 
     def _declare(self, dtype: np.dtype[Any] | None, shape: Shape | None) -> None:
         """Take note of the file's own type and shape."""
@@ -131,9 +133,8 @@ class Reader:
             self.dtype, self.holds_codes = dtype, dtype.kind == "b" or is_integer(dtype)
         if shape is not None:
             self._own_shape = shape
-            # Whether bytes are packed codes is known only once the type has been chosen.
-            is_bytes = self.shape is not None and dtype in (np.int8, np.uint8)
-            if not (is_bytes and could_be_packed(math.prod(shape), math.prod(self.shape or ()))):
+            # Whether integers are packed codes is known only once the type has been chosen.
+            if self.shape is None or not could_be_packed(dtype, math.prod(shape), math.prod(self.shape)):
                 self._check_count(math.prod(shape))
             self.shape = shape if self.shape is None else self.shape
 
@@ -243,8 +244,8 @@ class Reader:
             raise self._source.error(f"it holds {chunk.dtype} elements, not {dtype}") from None
         except QuantkitError as error:
             cause = f"counting from element {start}, {error}" if start else str(error)
-            may_be_packed = dtype.name in PACKED_TYPES and chunk.itemsize == 1
-            advice = ("; if these bytes are packed codes, give the ", Hint("shape")) if may_be_packed else ()
+            may_be_packed = dtype.name in PACKED_TYPES and getattr(self.dtype, "kind", "") in ("i", "u")
+            advice = ("; if these are packed codes, give the ", Hint("shape")) if may_be_packed else ()
             raise self._source.error(CodeError(cause, *advice)) from None
 
     def _powers_of_two(self, chunk: np.ndarray) -> np.ndarray:

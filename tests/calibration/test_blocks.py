@@ -77,6 +77,7 @@ def test_mse_beats_onnx_runtimes_quantizer(block_size, symmetric):
         ("float8_e4m3fn", {"scale_dtype": "float16"}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the narrow range")
 def test_minmax_covers_and_mse_improves_on_it(dtype, options):
     x = weights((30, 100, 70))  # several batches, and a short last block
     x[0], x[1], x[2] = 0, abs(x[1]), -abs(x[2])

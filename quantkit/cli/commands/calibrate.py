@@ -12,6 +12,7 @@ from quantkit.cli._convert_options import SavingOptions, SourceOptions
 from quantkit.cli._files import ImageInputOptions, with_progress
 from quantkit.cli._options import Json, argument, option, parse_shape, refuse_unused, saved_flags
 from quantkit.cli._picture import check_picture, save_picture
+from quantkit.element_types import MX_FORMATS
 
 EXAMPLES = (
     "quantkit calibrate samples/ --to uint8",
@@ -101,8 +102,10 @@ def command(
         print_json(totals | results[method] | ({"methods": list(results.values())} if compare else {}))
     else:
         say(f"{_counted(statistics.count, 'value')} in {_counted(len(files), 'file')}")
+        chooser = to if to in MX_FORMATS else method  # such a format has one rule of its own
+        results[method]["method"] = chooser
         _print_results(list(results.values()))
-        say(f"Flags for convert, from {method}:")
+        say(f"Flags for convert, from {chooser}:")
         say(f"  {results[method]['flags']}")
         if calibrator.in_blocks and saved.scales is None:
             note("--save-scales FILE writes the files that these flags need")

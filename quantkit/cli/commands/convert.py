@@ -83,6 +83,10 @@ def command(
         refuse_unused(
             "needs --calibrate METHOD", symmetric=symmetric, narrow_range=narrow_range, **vars(saving)
         )
+        if encoding.scale is None and encoding.like is None:
+            refuse_unused(
+                "needs --scale FILE, or --calibrate mse to choose scales", block_size=encoding.block_size
+            )
         tensor = encoding.resolve(None, side="input")
     else:
         chosen = {name: getattr(encoding, name) for name in ("scale", "zero_point", "fixed_point", "like")}

@@ -31,12 +31,11 @@ def _parameters(encoding: Encoding | None) -> dict[str, object]:
     counts: dict[str, object] = {"CHANNELS": len(scales)}
     if encoding.block_size is not None:
         counts = {"BLOCK_SIZE": encoding.block_size, "BLOCKS": len(scales)}
-    return {
-        "AXIS": f"({encoding.axis})",
-        **counts,
-        "SCALES": _braces(scales),
-        "ZERO_POINTS": _braces(np.ravel(encoding.zero_point).astype(np.int64).tolist()),
-    }
+    macros = {"AXIS": f"({encoding.axis})", **counts, "SCALES": _braces(scales)}
+    zero_points = np.ravel(encoding.zero_point).astype(np.int64)
+    if encoding.block_size is not None and not np.ptp(zero_points):
+        return macros | {"ZERO_POINT": f"({zero_points[0]})"}
+    return macros | {"ZERO_POINTS": _braces(zero_points.tolist())}
 
 
 def _is_half(dtype: np.dtype[Any]) -> bool:
