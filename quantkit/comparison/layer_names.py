@@ -32,7 +32,11 @@ _OUTPUT = re.compile(
     r"(?:model_|net_|network_|final_)?(?:out|output|result|logit|score|final)s?(?:_tensor|_data)?"
     r"(?:_?([0-9]{1,4})(?:_.*)?)?"
 )
-_NOT_AN_OUTPUT = re.compile(r"(?<![a-z])(?:in|inputs?|weights?|bias|filter)(?![a-z])")
+# "in 12 ms" is no input, and nor is a heading that goes on to tell of the output.
+_NOT_AN_OUTPUT = re.compile(
+    r"(?<![a-z])(?:in(?!_[0-9_]+(?:[mu]?s|cycles|ticks)(?![a-z]))|inputs?|weights?|bias|filter)(?![a-z])"
+    r"(?!.*(?<![a-z])out(?:puts?)?(?![a-z]))"
+)
 _OPERATOR_LABEL = re.compile(r"(?<![a-z])(?:layer|l|op|operator|node)_?([0-9]{1,9})(?![0-9])")
 _TENSOR_LABEL = re.compile(r"(?<![a-z])(?:tensor|t)(?:_?i(?:d|dx|ndex))?_?([0-9]{1,9})(?![0-9])")
 # Digits that are no index: those of a type, a shape, a size or an operator's name.
@@ -143,6 +147,17 @@ def index_in(name: str) -> int | None:
 def names_a_layer(text: str) -> bool:
     """Whether a line of a log has an index with a label, as "Layer 5" and "tensor[22]" do."""
     return any(label.search(_plain(text)) for label in (_OPERATOR_LABEL, _TENSOR_LABEL))
+
+
+def layer_label(text: str) -> str:
+    """That label and index alone."""
+    found = _OPERATOR_LABEL.search(_plain(text)) or _TENSOR_LABEL.search(_plain(text))
+    return found[0].replace("_", " ") if found else ""
+
+
+def names_an_operand(text: str) -> bool:
+    """Whether a name tells of what an operator reads, as "input" and "L05_weights" do."""
+    return bool(_NOT_AN_OUTPUT.search(_plain(text)))
 
 
 def uid_in(name: str) -> int | None:

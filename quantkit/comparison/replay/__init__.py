@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +16,15 @@ from quantkit.comparison.replay.blame import Investigation, compare_dump, exact,
 from quantkit.comparison.replay.dumps import gather_dumps
 from quantkit.comparison.replay.placing import Placed, place_dumps
 from quantkit.comparison.replay.report import Replay, ReplayedLayer
-from quantkit.comparison.replay.walk import Tensors, Walk, agrees, run_through, walk
+from quantkit.comparison.replay.walk import (
+    Prepared,
+    Tensors,
+    Walk,
+    agrees,
+    best_walks,
+    largest_error,
+    run_through,
+)
 from quantkit.comparison.tensor_files import collected_warnings
 from quantkit.comparison.tensors import check_tolerance
 from quantkit.element_types import element_type
@@ -25,11 +32,13 @@ from quantkit.errors import Hint, InvalidValueError, QuantkitError, warn
 from quantkit.files.options import IMAGE_OPTIONS, ReadOptions
 from quantkit.graph import Node
 from quantkit.interpreter import Interpreter
-from quantkit.models import ModelSource, open_model
+from quantkit.interpreter.operations import prepare_graph
+from quantkit.models import ModelSource, read_graph
 from quantkit.models.values import as_elements, check_input_count, encode
 from quantkit.node_trace import read_node_trace
 from quantkit.npu.transfer import load_elements
 from quantkit.ops.table import Evidence, runtimes_with
+from quantkit.runtimes import find_runtime
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -86,8 +95,7 @@ def replay(
     """
     check_tolerance(tolerance)
     options = ReadOptions(**reading).checked()
-    file = open_model(model)
-    own = Interpreter(file, runtime)
+    own = Interpreter(model, runtime)
     suitable = _suitable_runtimes(own.graph.format)
     with collected_warnings() as warnings:
         given = _given_inputs(own, inputs, options)
@@ -104,28 +112,29 @@ def replay(
         dumped = {each.id: dumps[each.id] for each in own.graph.inputs if each.id in dumps}
         start = given | {id: dump.as_input() for id, dump in dumped.items() if dump.is_whole}
 
-        interpreters = [own, *([] if runtime else _others(own, suitable))]
-        walks = _best_walks(interpreters, start, dumps)
+        models = list(_prepared_for([] if runtime else suitable, own))
+        walks = best_walks(models, start, dumps, tolerance)
         best = walks[0]
         investigation = Investigation(walks, dumps, suitable, partial, tolerance)
         investigation.run()
         layers = list(_layers(best, investigation))
         _warn_of_gaps(best, layers, dumps)
 
-    runtimes = [each.interpreter.runtime for each in walks if not each.differing]
-    remarks = list(_on_unverified(best, layers))
-    if pc := next((each for each in interpreters if each.runtime == _PC_RUNTIME), None):
-        is_puzzling = runtimes and _PC_RUNTIME not in runtimes and own.graph.format == "tflite"
-        remarks += _on_the_pc(pc, start, dumps) if is_puzzling else ()
+    runtimes = [each.model.runtime for each in walks if not each.differing]
+    is_puzzling = runtimes and _PC_RUNTIME not in runtimes and own.graph.format == "tflite"
+    pc = next((each for each in models if each.runtime == _PC_RUNTIME and is_puzzling), None)
     return Replay(
-        *(
-            runtimes,
-            [each.runtime for each in interpreters],
-            best.interpreter.runtime,
-            layers,
-            checked_inputs,
-        ),
-        *(len({node.index for node in own.graph.nodes} - {None}), paired, remarks, warnings, bool(strict)),
+        runtimes=runtimes,
+        tried=[each.runtime for each in models],
+        runtime=best.model.runtime,
+        layers=layers,
+        inputs=checked_inputs,
+        operators=len({node.index for node in own.graph.nodes} - {None}),
+        paired=paired,
+        pc_difference=pc and _on_the_pc(pc, start, dumps),
+        remarks=list(_on_unverified(best, layers)),
+        warnings=warnings,
+        strict=bool(strict),
     )
 
 
@@ -135,11 +144,14 @@ def _suitable_runtimes(format: str) -> list[str]:
     return sorted(names, key=lambda name: not name.startswith(format))
 
 
-def _others(own: Interpreter, names: Sequence[str]) -> Iterator[Interpreter]:
+def _prepared_for(names: Sequence[str], own: Interpreter) -> Iterator[Prepared]:
+    """The model under its own runtime, and then under each of these that can run it."""
+    yield Prepared(own.runtime, own.graph, own.operations)
+    graph = cache(lambda: read_graph(own.file))  # reading takes longer than preparing
     for name in names:
         try:
             if name != own.runtime:
-                yield Interpreter(own.file, name)
+                yield Prepared(name, *prepare_graph(graph(), find_runtime(name), name))
         except QuantkitError:
             pass  # it cannot run this model
 
@@ -181,25 +193,12 @@ def _checked_inputs(
             )
 
 
-def _best_walks(
-    interpreters: Sequence[Interpreter], start: Tensors, dumps: Mapping[int, Placed]
-) -> list[Walk]:
-    """The passes of the runtimes under which the fewest dumps differ."""
-    best: list[Walk] = []
-    for interpreter in interpreters:
-        fewest = len(best[0].differing) if best else math.inf
-        found = walk(interpreter, start, dumps, most=fewest)
-        if len(found.differing) <= fewest:
-            best = [found] if len(found.differing) < fewest else [*best, found]
-    return best
-
-
 def _layers(best: Walk, investigation: Investigation) -> Iterator[ReplayedLayer]:
     def named(node: Node) -> tuple[int | None, str]:
         return node.index, node.label or node.operator
 
     last_index = 0
-    for node in best.interpreter.graph.nodes:
+    for node in best.model.graph.nodes:
         # A step that the reader added, such as a change of layout, counts as the operator before it.
         last_index = last_index if node.index is None else node.index
         for dump in (investigation.dumps[each.id] for each in node.outputs if each.id in investigation.dumps):
@@ -218,6 +217,7 @@ def _layers(best: Walk, investigation: Investigation) -> Iterator[ReplayedLayer]
                 causes=finding.causes,
                 in_doubt=in_doubt,
                 is_inside=finding.is_inside,
+                clues=finding.clues,
                 only_the_dump=finding.only_the_dump,
             )
 
@@ -235,7 +235,7 @@ def _warn_of_gaps(best: Walk, layers: list[ReplayedLayer], dumps: Mapping[int, P
             f"operator {unknown[0]} was not compared, since the model's input is not known; give it with ",
             inputs,
         )
-    graph = best.interpreter.graph
+    graph = best.model.graph
     covered = {dump.tensor.id for dump in compared}
     for node in reversed(graph.nodes):
         if any(each.id in covered for each in node.outputs):
@@ -254,27 +254,27 @@ def _on_unverified(best: Walk, layers: list[ReplayedLayer]) -> Iterator[str]:
     doubted = {index for layer in layers if not layer.passed for index, _ in layer.in_doubt}
     cells = {
         each.node.label or each.node.operator: each.cell
-        for each in best.interpreter.operations
+        for each in best.model.operations
         if each.node.index in doubted and each.cell.evidence is not Evidence.VERIFIED
     }
     for name, cell in cells.items():
-        yield f"quantkit's {name} for {best.interpreter.runtime} is {cell.evidence}: {cell.note}."
+        yield f"quantkit's {name} for {best.model.runtime} is {cell.evidence}: {cell.note}."
 
 
-def _on_the_pc(pc: Interpreter, start: Tensors, dumps: Mapping[int, Placed]) -> Iterator[str]:
+def _on_the_pc(pc: Prepared, start: Tensors, dumps: Mapping[int, Placed]) -> str | None:
+    """How a whole run under LiteRT's default kernels differs from the dumps, if it does."""
     tensors = run_through(pc.operations, start)
     written = [(node, each.id) for node in pc.graph.nodes for each in node.outputs if each.id in tensors]
     differing = [
         (node, id) for node, id in written if id in dumps and not agrees(tensors[id], dumps[id].values)
     ]
     if not differing:
-        return
-    node, id = differing[-1]
+        return None
+    (first, _), (last, id) = differing[0], differing[-1]
     codes = dumps[id].values
-    errors = np.abs(tensors[id].reshape(-1)[: codes.size].astype(np.float64) - codes)
-    since = f"from {differing[0][0]} on, " * (len(differing) > 1)
-    yield (
-        f"Your PC differs because LiteRT runs XNNPACK there by default. That rounds differently {since}and "
-        f"changes {np.count_nonzero(errors):,} of the {codes.size:,} codes of {node}, "
-        f"by up to {errors.max():.6g}."
+    count = np.count_nonzero(tensors[id].reshape(-1)[: codes.size] != codes)
+    since = f" from {first} on" * (first is not last)
+    return (
+        f"LiteRT's default kernels round differently{since}, which changes "
+        f"{count:,} of the {codes.size:,} codes of {last}, by up to {largest_error(tensors[id], codes):.6g}"
     )

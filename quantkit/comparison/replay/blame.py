@@ -5,16 +5,32 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from quantkit.comparison.diagnosis import Cause
-from quantkit.comparison.replay.faults import Fault, Subject, evidence, families, find_faults, predicted
+from quantkit.comparison.replay.faults import (
+    Fault,
+    Subject,
+    evidence,
+    families,
+    find_clues,
+    find_faults,
+    predicted,
+)
 from quantkit.comparison.replay.faults.stale import find_unwritten
 from quantkit.comparison.replay.faults.subject import EVERY_ROW, PLAUSIBLE
 from quantkit.comparison.replay.placing import Placed
-from quantkit.comparison.replay.walk import Tensors, Walk, agrees, operands, run_through, stretch
+from quantkit.comparison.replay.walk import (
+    Tensors,
+    Walk,
+    agrees,
+    operands,
+    run_through,
+    stretch,
+)
 from quantkit.comparison.report import Comparison
 from quantkit.comparison.tensors import compare
 from quantkit.errors import Hint, InvalidValueError, QuantkitError
@@ -57,6 +73,7 @@ class Finding(NamedTuple):
     is_inside: bool = False
     #: Whether later layers show that the board held the right tensor, so that only its dump is wrong.
     only_the_dump: bool = False
+    clues: tuple[str, ...] = ()
 
 
 @dataclass
@@ -77,7 +94,7 @@ class Investigation:
     def run(self) -> None:
         """Fill `findings`."""
         best = self.walks[0]
-        for operation in best.interpreter.operations:
+        for operation in best.model.operations:
             # An add of two dumps that are in the wrong layout agrees with its own dump, which is so too.
             sources = [self.findings.get(each.id) for each in operation.operands]
             inherits = any(each and each.only_the_dump and each.causes for each in sources)
@@ -88,7 +105,7 @@ class Investigation:
     def _look_into(self, tensor: int) -> None:
         """Add the finding for the tensor with this id, unless an earlier dump alone is to blame."""
         best, dump = self.walks[0], self.dumps[tensor]
-        operations = stretch(best.interpreter.operations, tensor, self.dumps)
+        operations = stretch(best.model.operations, tensor, self.dumps)
         computed = self._computed[tensor] = best.computed[tensor]
         comparison = None
         # If this layer follows from what an earlier one should have been, that one was merely dumped wrongly.
@@ -119,47 +136,51 @@ class Investigation:
         self.findings[tensor] = finding
 
     def _searched(self, finding: Finding, tensor: int) -> Finding:
-        dump, of_tensor = self.dumps[tensor], finding.causes
-        for walk in self._distinct_walks(tensor):
-            last = stretch(walk.interpreter.operations, tensor, self.dumps)[-1]
-            if faults := self._faults_in(walk, last, dump):
+        dump, of_tensor, walks = self.dumps[tensor], finding.causes, self._distinct_walks(tensor)
+        stretches = [stretch(walk.model.operations, tensor, self.dumps) for walk in walks]
+        last, subject = stretches[0][-1], None
+        if len(last.node.outputs) == 1 and not last.is_constant:
+            subjects = [
+                self._subject(walk, each[-1], dump.values)
+                for walk, each in zip(walks, stretches, strict=True)
+            ]
+            if faults := _faults_in(subjects):
                 return _blaming(finding, last.node, faults, also=of_tensor)
-        best = self.walks[0]
+            subject = subjects[0]
         if of_tensor:
             return finding._replace(in_doubt=finding.in_doubt[-1:])
-        if dump.is_whole and (detail := self._unwritten(best.computed[tensor], dump)):
+        if dump.is_whole and (detail := self._unwritten(last, dump)):
             fault = Fault("unwritten", detail, _UNWRITTEN_FIX, 0, np.asarray)
             return _blaming(finding, finding.node, [fault])
-        for walk in self._distinct_walks(tensor)[:2]:
-            if found := self._fault_in_stretch(
-                walk, stretch(walk.interpreter.operations, tensor, self.dumps), dump
-            ):
+        for walk, operations in zip(walks[:2], stretches, strict=False):
+            if found := self._fault_in_stretch(walk, operations, dump):
                 return _blaming(finding, found[0], [found[1]])
-        return finding
+        return finding._replace(clues=tuple(find_clues(subject)) if subject and subject.wrong.any() else ())
 
     def _distinct_walks(self, tensor: int) -> list[Walk]:
         """Runtimes that the other dumps cannot tell apart may still compute this one differently."""
         walks: dict[object, Walk] = {}
         for walk in self.walks:
-            plan = stretch(walk.interpreter.operations, tensor, self.dumps)[-1].plan
-            stage = getattr(plan, "stage", plan)
-            walks.setdefault(
-                (type(stage), getattr(stage, "rounding", ""), walk.computed[tensor].tobytes()), walk
-            )
+            plan = stretch(walk.model.operations, tensor, self.dumps)[-1].plan
+            walks.setdefault((_arithmetic(plan), walk.computed[tensor].tobytes()), walk)
         return list(walks.values())
 
-    def _faults_in(self, walk: Walk, operation: Operation, dump: Placed) -> list[Fault]:
-        if len(operation.node.outputs) > 1 or operation.is_constant:
-            return []
-        subject = self._subject(walk, operation, dump.values)
-        return find_faults(subject) if subject.wrong.any() else []
-
     def _subject(self, walk: Walk, operation: Operation, dump: np.ndarray | None) -> Subject:
-        node, given = operation.node, {each.id for each in walk.interpreter.graph.inputs} - self.dumps.keys()
-        others = dict(self._other_plans(node, walk.interpreter.runtime))
+        node, given = operation.node, {each.id for each in walk.model.graph.inputs} - self.dumps.keys()
+        others = dict(self._other_plans(node, walk.model.runtime))
         positions = [at for at, each in enumerate(operation.operands) if each.id in given]
         expected = walk.computed[node.output.id]
-        return Subject(node, operation.plan, operands(operation, walk.fed), expected, dump, others, positions)
+        runtime = find_runtime(walk.model.runtime)
+        return Subject(
+            node,
+            operation.plan,
+            operands(operation, walk.fed),
+            expected,
+            dump,
+            prepare=lambda changed: prepare(changed, runtime).plan,
+            other_plans=others,
+            given_inputs=positions,
+        )
 
     def _other_plans(self, node: Node, own: str) -> Iterator[tuple[str, Plan]]:
         for name in self.runtimes:
@@ -169,8 +190,8 @@ class Investigation:
             except QuantkitError:
                 pass  # that runtime lacks the operator
 
-    def _unwritten(self, computed: np.ndarray, dump: Placed) -> str | None:
-        graph, fed = self.walks[0].interpreter.graph, self.walks[0].fed
+    def _unwritten(self, operation: Operation, dump: Placed) -> str | None:
+        graph, fed = self.walks[0].model.graph, self.walks[0].fed
         others = {
             f"the model's input {at}": fed[each.id] for at, each in enumerate(graph.inputs) if each.id in fed
         }
@@ -180,7 +201,9 @@ class Investigation:
             others |= {str(node): fed[each.id] for each in node.outputs if each.id in fed}
         encoding = dump.tensor.encoding
         zero_point = encoding.zero_point if encoding and isinstance(encoding.zero_point, int) else None
-        return find_unwritten(computed, dump.as_input(), zero_point, dict(reversed(others.items())))
+        computed, recent_first = self.walks[0].computed[dump.tensor.id], dict(reversed(others.items()))
+        padded = max(np.ravel(getattr(operation.plan, "padding", 0)))
+        return find_unwritten(computed, dump.as_input(), zero_point, recent_first, padded)
 
     def _fault_in_stretch(
         self, walk: Walk, operations: list[Operation], dump: Placed
@@ -207,6 +230,37 @@ class Investigation:
         return next(((node, fault) for (node, _), fault in found.items() if len(found) == 1), None)
 
 
+def _arithmetic(plan: Plan) -> object:
+    """What two plans of one operator share if they round alike."""
+    stage = getattr(plan, "stage", plan)
+    return type(stage), getattr(stage, "rounding", "")
+
+
+def _faults_in(subjects: Sequence[Subject]) -> list[Fault]:
+    """The faults of an operator, given as the subject of each runtime that fits the other dumps."""
+    first, came_close = subjects[0], False
+    for subject, suffix in chain(((each, "") for each in subjects), _with_other_roundings(subjects)):
+        if not subject.wrong.any():
+            continue
+        # Runtimes differ by a code or so, so a slow fault that was far off under one is so under all.
+        is_alike = subject is not first and all(map(np.array_equal, first.inputs, subject.inputs))
+        search = find_faults(subject, quickly=is_alike and not came_close)
+        came_close |= search.came_close
+        if faults := [each for each in search.faults if not (suffix and each.kind == "rounding")]:
+            return [each._replace(detail=each.detail + suffix) for each in faults]
+    return []
+
+
+def _with_other_roundings(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, str]]:
+    """A kernel that somebody wrote anew may have its own rounding, as well as its bug."""
+    first, tried = subjects[0], {_arithmetic(each.plan) for each in subjects}
+    for name, plan in first.other_plans.items() if first.largest_error > 1 else ():
+        if _arithmetic(plan) not in tried and find_runtime(name).chip is None:
+            tried.add(_arithmetic(plan))
+            subject = replace(first, plan=plan, expected=plan.evaluate(*first.inputs)[0], other_plans={})
+            yield replace(subject, prepare=None), f", and rounds as {name} does"
+
+
 def _distinct_outputs(subject: Subject, most_price: float) -> Iterator[tuple[Fault, np.ndarray]]:
     seen = {subject.expected.tobytes()}
     faults = (fault for family in families(subject) for fault in family if fault.price <= most_price)
@@ -227,7 +281,14 @@ def _blaming(finding: Finding, node: Node, faults: list[Fault], also: Sequence[C
 
 def exact(comparison: Comparison) -> tuple[Cause, ...]:
     """The causes of a comparison that leave no difference."""
-    return tuple(cause for cause in comparison.causes if cause.remaining == 0)
+    if comparison.verdict.kind == "constant":
+        return ()  # many faults flatten an output
+    # What an offset pushes out of the tensor is not compared, so that must be little.
+    return tuple(
+        cause
+        for cause in comparison.causes
+        if cause.remaining == 0 and 8 * (cause.parameters.get("elements") or 0) <= comparison.count
+    )
 
 
 def compare_dump(computed: np.ndarray, dump: Placed, partial: bool, tolerance: float) -> Comparison:

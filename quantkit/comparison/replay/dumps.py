@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from quantkit.arrays import as_numbers
 from quantkit.comparison.file_pairs import Folder, natural, stem
-from quantkit.errors import Hint, InvalidTypeError, InvalidValueError, note
+from quantkit.comparison.layer_names import layer_label, names_a_layer, names_an_operand
+from quantkit.element_types import INTEGER_TYPES
+from quantkit.errors import Hint, InvalidTypeError, InvalidValueError, QuantkitError, note
 from quantkit.files.contents import Mode, find_contents
 from quantkit.files.description import TensorDescription
 from quantkit.files.formats import find_format
@@ -20,6 +22,9 @@ from quantkit.files.names import FilePath, as_text, plain_name, split_member
 from quantkit.files.opening import open_with, suited_to
 from quantkit.files.options import ReadOptions
 from quantkit.interpreter import Layer
+
+if TYPE_CHECKING:
+    from quantkit.files.logs.reading import LoggedTensor
 
 BOARD_DTYPE = Hint("board_dtype")
 
@@ -31,6 +36,8 @@ class Dump(NamedTuple):
     label: str
     #: Takes the name of a tensor's type. Gives integers if the dump holds codes, and otherwise real values.
     read: Callable[[str], np.ndarray]
+    #: Whether it is a lone number in a log, which is more often a time or a size than a tensor.
+    is_scalar: bool = False
 
 
 class Board(NamedTuple):
@@ -97,7 +104,51 @@ def _in_file(path: FilePath, options: ReadOptions, dtype: str | None) -> Board:
         readers = [cache(partial(_read_file, f"{as_text(path)}::{each}", options, dtype)) for each in members]
         return Board(list(map(Dump, members, members, readers)), in_order=True)
     name = member or stem(plain_name(path))
+    if format == "text" and member is None and options.columns is None:
+        from quantkit.files.logs.reading import read_log
+
+        logged = read_log(path, options)
+        if len(logged) > 1 or as_text(path) == "-" or (logged and names_a_layer(_headings(logged)[0])):
+            return _in_log(logged, dtype)
     return Board([Dump(name, as_text(path), cache(partial(_read_file, path, options, dtype)))])
+
+
+def _in_log(logged: Sequence[LoggedTensor], dtype: str | None) -> Board:
+    dumps = [
+        Dump(heading, f"line {each.line}", cache(partial(_read_logged, each, dtype)), each.is_scalar)
+        for each, heading in zip(logged, _headings(logged), strict=True)
+    ]
+    labelled = [
+        each._replace(label=f"{each.name!r} on {each.label}") if each.name else each for each in dumps
+    ]
+    return Board(labelled, in_order=True, is_log=True)
+
+
+def _headings(logged: Sequence[LoggedTensor]) -> list[str]:
+    """Each tensor's heading, with its layer where that stands a few lines up, or above the layer's input."""
+    headings, layer = [], ""
+    for each in logged:
+        if names_a_layer(each.heading):
+            layer, heading = layer_label(each.heading), each.heading
+        else:
+            layer = next((layer_label(line) for line in each.above[::-1] if names_a_layer(line)), layer)
+            heading = f"{layer} {each.heading}".strip()
+        headings.append(heading)
+        if not (each.is_scalar or names_an_operand(each.heading)):
+            layer = ""  # that was its output
+    return headings
+
+
+def _read_logged(logged: LoggedTensor, own_type: str | None, dtype: str) -> np.ndarray:
+    dtype = own_type or dtype
+    if logged.is_memory:
+        return logged.read(dtype)
+    if dtype not in INTEGER_TYPES or not logged.written_as_integers():
+        return logged.read("float32")
+    try:
+        return logged.read(dtype)  # which makes 0xea the int8 -22
+    except QuantkitError:
+        return logged.read("int64")  # a code outside the type is a difference, and no error
 
 
 def _read_file(path: FilePath, options: ReadOptions, own_type: str | None, dtype: str) -> np.ndarray:

@@ -59,7 +59,9 @@ def place_dumps(
     tensors = {
         tensor.id: tensor for tensor in (*graph.inputs, *(t for node in graph.nodes for t in node.outputs))
     }
-    dumps, failures = board.dumps, dict[int, QuantkitError]()
+    has_scalars = any(math.prod(tensor.shape) == 1 for tensor in tensors.values())
+    dumps = [each for each in board.dumps if has_scalars or not each.is_scalar]
+    failures = dict[int, QuantkitError]()
 
     @cache
     def read(at: int, dtype: str) -> np.ndarray | None:
@@ -72,7 +74,8 @@ def place_dumps(
     def fits(at: int, slot: Slot) -> bool:
         tensor = tensors[slot.tensor]
         values, size = read(at, tensor.dtype.name), math.prod(tensor.shape)
-        return values is not None and (values.size == size or (partial and 0 < values.size < size))
+        may_be_cut = partial and not dumps[at].is_scalar
+        return values is not None and (values.size == size or (may_be_cut and 0 < values.size < size))
 
     def resembles(at: int, slot: Slot) -> bool:
         tensor = tensors[slot.tensor]
@@ -88,6 +91,8 @@ def place_dumps(
     # Those that fit come first, so that a stray line with a layer's number in it takes nobody's place.
     for at in sorted(range(len(dumps)), key=lambda at: not ((slot := matched[at]) and fits(at, slot))):
         slot = matched[at]
+        if dumps[at].is_scalar and not (slot and fits(at, slot)):
+            continue
         values = None if slot is None else read(at, tensors[slot.tensor].dtype.name)
         if values is None and at in failures and (slot or len(dumps) == 1):
             if not board.is_log:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,8 +22,7 @@ _TITLE_WIDTH = 120
 def draw(replay: Replay) -> Figure:
     first = next(iter(replay.wrong), None)
     figure = new_figure(figsize=(11, 4.2 if first is None else 7.6), layout="constrained")
-    sentence = " ".join(takewhile(lambda line: line and not line.startswith(" "), replay.text()))
-    figure.suptitle(textwrap.fill(sentence, _TITLE_WIDTH), fontsize="medium", parse_math=False)
+    figure.suptitle(textwrap.fill(replay.text()[0], _TITLE_WIDTH), fontsize="medium", parse_math=False)
     if first is None or first.comparison is None:
         _draw_layers(figure.subplots(), replay.layers)
         return figure

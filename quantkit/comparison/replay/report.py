@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quantkit.calibration.lost_channels import list_indices
+from quantkit.comparison.replay.faults.subject import list_runtimes
 from quantkit.comparison.tables import table_lines
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class ReplayedLayer:
     in_doubt: tuple[tuple[int | None, str], ...] = ()
     #: Whether the first cause is a fault inside the operator, and not just a description of its output.
     is_inside: bool = False
+    #: Where no cause was found, what the errors have in common.
+    clues: tuple[str, ...] = ()
     #: Whether later layers show that the board held the right tensor, so that only the dump is wrong.
     only_the_dump: bool = False
 
@@ -76,6 +79,7 @@ class ReplayedLayer:
             "max_code_error": 0 if report is None else report.max_code_error,
             "in_doubt": [index for index, _ in self.in_doubt],
             "causes": [asdict(cause) for cause in self.causes],
+            "clues": list(self.clues),
             "verdict": report and report.verdict._asdict(),
             "where": [region._asdict() for region in report.where] if report else [],
         }
@@ -104,7 +108,9 @@ class Replay:
     #: How many operators the model has, and how the dumps were paired with them.
     operators: int
     paired: str
-    #: Sentences on what the verdict does not say, such as why a PC gives other codes.
+    #: If the board is right and LiteRT on a PC gives other codes, how they differ.
+    pc_difference: str | None
+    #: Sentences on where quantkit's own arithmetic for `runtime` is not known to be exact.
     remarks: list[str]
     warnings: list[QuantkitWarning]
     strict: bool = False
@@ -140,7 +146,8 @@ class Replay:
         return {
             **{name: getattr(self, name) for name in ("passed", "runtimes", "first_bad")},
             "causes": [asdict(cause) for cause in self.causes],
-            **{name: getattr(self, name) for name in ("in_doubt", "runtime", "tried", "paired", "remarks")},
+            **{name: getattr(self, name) for name in ("in_doubt", "runtime", "tried", "paired")},
+            **{name: getattr(self, name) for name in ("pc_difference", "remarks")},
             "layers": [layer.to_dict() for layer in self.layers],
             "inputs": [layer.to_dict() for layer in self.inputs],
             "warnings": [warning.for_command() for warning in self.warnings],
@@ -155,7 +162,7 @@ class Replay:
     def text(self) -> list[str]:
         """The lines that the command prints, which are without the warnings."""
         wrong = [layer for layer in (*self.inputs, *self.layers) if not layer.passed]
-        lines = [] if wrong else _wrapped(self._right())
+        lines = [] if wrong else self._right()
         for layer in wrong[:_MOST_DESCRIBED]:
             lines += [""] * bool(lines) + _described(layer)
         if more := wrong[_MOST_DESCRIBED:]:
@@ -174,18 +181,23 @@ class Replay:
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
 
-    def _right(self) -> str:
-        count = len({layer.index for layer in self.layers if layer.count})
-        if count == self.operators:
-            where = f"on all {count} layers" if count > 1 else "on the model's one layer"
-        elif count == 1:
-            index = next(layer.index for layer in self.layers if layer.count)
-            where = f"at operator {index}, the one layer compared"
+    def _right(self) -> list[str]:
+        compared = sorted({layer.index or 0 for layer in self.layers if layer.count})
+        if len(compared) == self.operators:
+            where = f"on all {self.operators} layers" if self.operators > 1 else "on the model's one layer"
+        elif len(compared) == 1:
+            where = f"at operator {compared[0]}, the one layer compared"
         else:
-            where = f"on the {count} layers that were compared, of {self.operators}"
+            where = f"on the {len(compared)} layers that were compared, of {self.operators}"
         if not self.runtimes:
-            return f"The board is within the tolerance of {self.runtime} {where}."
-        return f"The board is right: it equals {_listed(self.runtimes)} {where}."
+            return [f"The board is within the tolerance of {self.runtime} {where}."]
+        sentence, facts = f"The board is right: it equals {self.runtime} {where}", []
+        if others := self.runtimes[1:]:
+            facts.append(("also", f"{list_runtimes(others)} give{'s' * (not others[1:])} the same codes"))
+        if self.pc_difference:
+            sentence += ", and your PC differs because it runs XNNPACK"
+            facts.append(("PC", self.pc_difference))
+        return _with_facts(f"{sentence}.", facts)
 
     def _table(self) -> list[str]:
         rows, is_long = (
@@ -255,6 +267,7 @@ def _described(layer: ReplayedLayer) -> list[str]:
     ]
     if not layer.causes and report.verdict.kind in ("constant", "rounding-noise", "nan", "float-noise"):
         facts.append(("verdict", report.verdict.detail))
+    facts += [("clue", clue) for clue in layer.clues]
     for near in report.causes[:1] if not layer.causes else ():
         facts.append(
             ("nearly", f"{near.kind}: {near.detail}; but that leaves {near.remaining:,} differences")
@@ -263,13 +276,14 @@ def _described(layer: ReplayedLayer) -> list[str]:
         facts.append(
             ("note", "the next layer was computed from the right tensor, so only this dump is wrong")
         )
-    return _wrapped(sentence) + [line for name, text in facts for line in _wrapped(text, f"  {name:<9}")]
+    return _with_facts(sentence, facts)
+
+
+def _with_facts(sentence: str, facts: Sequence[tuple[str, str]]) -> list[str]:
+    """The sentence is one line however long it is, so that it can be searched for and quoted."""
+    return [sentence, *(line for name, text in facts for line in _wrapped(text, f"  {name:<9}"))]
 
 
 def _wrapped(text: str, start: str = "") -> list[str]:
     indents = {"initial_indent": start, "subsequent_indent": " " * len(start)}
     return textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

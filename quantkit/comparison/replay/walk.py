@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quantkit.comparison.replay.placing import Placed
-from quantkit.interpreter import Interpreter
+from quantkit.graph import Graph
 from quantkit.interpreter.operations import Operation
 
 #: Arrays by tensor id.
@@ -19,36 +19,75 @@ Tensors = Mapping[int, np.ndarray]
 _PRINTED = {"rtol": 5e-6, "atol": 5.1e-7}
 
 
+class Prepared(NamedTuple):
+    """A model as one runtime computes it."""
+
+    runtime: str
+    graph: Graph
+    operations: Sequence[Operation]
+
+
 class Walk(NamedTuple):
     """One runtime's pass over the dumps."""
 
-    interpreter: Interpreter
+    model: Prepared
     #: What each operator gives from the board's inputs to it.
     computed: dict[int, np.ndarray]
     #: What the next operators read: the board's dump where there is a whole one, and otherwise `computed`.
     fed: dict[int, np.ndarray]
-    #: The ids of the dumped tensors that differ from `computed`.
+    #: The ids of the dumped tensors that differ from `computed`, and those that are beyond the tolerance.
     differing: list[int]
+    beyond: list[int]
+
+    @property
+    def mismatch(self) -> tuple[int, int]:
+        """Less is better."""
+        return len(self.beyond), len(self.differing)
 
 
-def walk(
-    interpreter: Interpreter, inputs: Tensors, dumps: Mapping[int, Placed], *, most: float = math.inf
+def best_walks(
+    models: Iterable[Prepared], inputs: Tensors, dumps: Mapping[int, Placed], tolerance: float
+) -> list[Walk]:
+    """The passes of the runtimes under which the fewest dumps differ."""
+    best: list[Walk] = []
+    for model in models:
+        least = best[0].mismatch if best else (math.inf, math.inf)
+        found = _walk(model, inputs, dumps, tolerance, least)
+        if found.mismatch <= least:
+            best = [found] if found.mismatch < least else [*best, found]
+    return best
+
+
+def _walk(
+    model: Prepared, inputs: Tensors, dumps: Mapping[int, Placed], tolerance: float, most: tuple[float, float]
 ) -> Walk:
-    """Compute every tensor that can be. It stops early once more than `most` dumps differ."""
-    result = Walk(interpreter, {}, dict(inputs), [])
-    for operation in interpreter.operations:
+    """Compute every tensor that can be. It stops early once the mismatch is more than `most`."""
+    result = Walk(model, {}, dict(inputs), [], [])
+    for operation in model.operations:
         result.computed.update(evaluate(operation, result.fed))
-        for tensor in operation.node.outputs:
-            dump, codes = dumps.get(tensor.id), result.computed.get(tensor.id)
-            if dump is not None and codes is not None and not agrees(codes, dump.values):
-                result.differing.append(tensor.id)
+        for id in (tensor.id for tensor in operation.node.outputs):
+            dump, codes = dumps.get(id), result.computed.get(id)
+            if dump is not None and codes is not None:
+                if not agrees(codes, dump.values):
+                    result.differing.append(id)
+                    result.beyond.extend(
+                        [id] * (not tolerance or largest_error(codes, dump.values) > tolerance)
+                    )
+                elif dump.is_whole and codes.dtype.kind in "iu":
+                    result.computed[id] = dump.as_input()  # so that a dozen runtimes share one copy
             if dump is not None and dump.is_whole:
-                result.fed[tensor.id] = dump.as_input()
+                result.fed[id] = dump.as_input()
             elif codes is not None:
-                result.fed[tensor.id] = codes
-        if len(result.differing) > most:
+                result.fed[id] = codes
+        if result.mismatch > most:
             break
     return result
+
+
+def largest_error(computed: np.ndarray, dumped: np.ndarray) -> float:
+    """The largest difference of a flat dump from a tensor, as far as both go."""
+    errors = computed.reshape(-1)[: dumped.size].astype(np.float64) - dumped[: computed.size]
+    return float(np.abs(errors).max(initial=0))
 
 
 def operands(operation: Operation, known: Tensors) -> list[np.ndarray]:

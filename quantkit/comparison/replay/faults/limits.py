@@ -31,6 +31,10 @@ def faults(
         ranges.setdefault((int(codes[0]), int(codes[1])), (what, PLAUSIBLE if "n1" in name else COMMON))
     for high in (right[1], highest):
         ranges.setdefault((0, high), ("applies ReLU at code 0, not at the zero point", COMMON + 1))
+    ranges.setdefault((lowest + 1, right[1]), ("has a symmetric range, as weights have", PLAUSIBLE))
+    six = min(round(6 / float(np.ravel(encoding.scale)[0])), highest)
+    for low in (0, right[0]):
+        ranges.setdefault((low, six), ("applies ReLU6 without the zero point", PLAUSIBLE))
     ranges.setdefault((0, 6), ("applies ReLU6 to the codes, not to the real values", PLAUSIBLE))
     if subject.dump is not None and np.count_nonzero(subject.wrong) >= _FEWEST_AT_A_LIMIT:
         low, high = int(subject.dump.min()), int(subject.dump.max())

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from quantkit.comparison.replay.faults.rescaling import Summed
-from quantkit.comparison.replay.faults.subject import COMMON, FITTED, PLAUSIBLE, RARE, Fault, Subject
-from quantkit.comparison.replay.faults.sums import adding, weight_totals
+from quantkit.comparison.replay.faults.subject import COMMON, FITTED, PLAUSIBLE, RARE, Fault, Rows, Subject
+from quantkit.comparison.replay.faults.sums import adding, fitted_steps
 from quantkit.element_types import code_range
 from quantkit.ops.convolution import ConvolutionPlan
 from quantkit.ops.pad import PadPlan
@@ -32,16 +32,13 @@ def value(summed: Summed) -> Iterator[Fault]:
     subject, plan = summed.subject, summed.subject.plan
     if not isinstance(plan, ConvolutionPlan) or not any(plan.padding):
         return
-    totals, inside = weight_totals(summed)
-    on_padding, right = totals - inside, plan.padding_value
-    low, high = code_range(plan.input_dtype)
-    choices = {code: RARE for code in range(low, high + 1) if high < 256 and subject.dump is not None}
-    choices |= dict.fromkeys((low, high, -1, -right, summed.stage.zero_point), PLAUSIBLE) | {0: COMMON}
-    for wrong, price in sorted(choices.items(), key=lambda choice: choice[1]):
+    on_padding, right = np.subtract(*summed.weight_totals), plan.padding_value
+    usual = *code_range(plan.input_dtype), -1, -right, 2 * right, summed.stage.zero_point
+    for wrong, price in ({0: COMMON} | {code: PLAUSIBLE for code in usual if code}).items():
         if wrong != right:
-            yield _value_fault(wrong, right, price)._replace(
-                predict=adding(summed, on_padding, wrong - right)
-            )
+            yield _value_fault(wrong, right, price, adding(summed, on_padding, wrong - right))
+    for times, predict in fitted_steps(summed, on_padding):
+        yield _value_fault(right + times, right, RARE, predict)
 
     (x,), bare = subject.inputs, replace(plan, padding=(0, 0, 0, 0))
     widths = (0, 0), plan.padding[:2], plan.padding[2:], (0, 0)
@@ -61,9 +58,9 @@ def value(summed: Summed) -> Iterator[Fault]:
     yield Fault("padding-value", detail, "check the column against the input's width", RARE, predict)
 
 
-def _value_fault(wrong: int, right: int, price: float) -> Fault:
+def _value_fault(wrong: int, right: int, price: float, predict: Callable[[Rows], np.ndarray]) -> Fault:
     detail = f"pads with {wrong}, not with the zero point {right}"
-    return Fault("padding-value", detail, _VALUE_FIX, price, np.asarray, {"value": wrong})
+    return Fault("padding-value", detail, _VALUE_FIX, price, predict, {"value": wrong})
 
 
 def side(subject: Subject) -> Iterator[Fault]:
@@ -73,9 +70,7 @@ def side(subject: Subject) -> Iterator[Fault]:
             (taps - 1) * gap + 1 for taps, gap in zip(plan.weights.shape[1:3], plan.dilation, strict=True)
         ]
         for (top, left), detail, price in other_sides(plan.padding, spans):
-            # With this much after it, the output is at least as large as it should be, and is cut to size.
-            moved = replace(plan, padding=(top, sum(plan.padding[:2]), left, sum(plan.padding[2:])))
-            predict = subject.whole(_cut_to_size, moved, subject)
+            predict = subject.whole(_starting_at, top, left, plan, subject)
             yield Fault("padding-side", detail, SIDE_FIX, price, predict, {"top": top, "left": left})
     elif isinstance(plan, TransposedConvolutionPlan):
         for top, left in product(*(range(max(each - 1, 0), each + 2) for each in plan.padding)):
@@ -84,8 +79,11 @@ def side(subject: Subject) -> Iterator[Fault]:
             yield Fault("padding-side", detail, SIDE_FIX, PLAUSIBLE, predict, {"top": top, "left": left})
 
 
-def _cut_to_size(plan: ConvolutionPlan, subject: Subject) -> np.ndarray:
-    return plan.evaluate(*subject.inputs)[0][tuple(map(slice, subject.expected.shape))]
+def _starting_at(top: int, left: int, plan: ConvolutionPlan, subject: Subject) -> np.ndarray:
+    # With this much after it, the output is at least as large as it should be, and is cut to size.
+    padding = max(top, 0), sum(plan.padding[:2]) + 1, max(left, 0), sum(plan.padding[2:]) + 1
+    x = subject.inputs[0][:, max(-top, 0) :, max(-left, 0) :]  # negative padding skips a row
+    return replace(plan, padding=padding).evaluate(x)[0][tuple(map(slice, subject.expected.shape))]
 
 
 def other_sides(padding: Padding, spans: Sequence[int]) -> Iterator[tuple[tuple[int, int], str, float]]:
@@ -93,13 +91,14 @@ def other_sides(padding: Padding, spans: Sequence[int]) -> Iterator[tuple[tuple[
     right = padding[0], padding[2]
     usual = (padding[1], padding[3]), (0, 0), ((spans[0] - 1) // 2, (spans[1] - 1) // 2)
     choices = [
-        {0, before + after, after, span // 2, *range(max(before - 1, 0), min(before + _MOST_MOVED, span))}
+        {0, before + after, after, span // 2, *range(before - 1, min(before + _MOST_MOVED, span + 1))}
         for before, after, span in zip(right, padding[1::2], spans, strict=True)
     ]
     for top, left in sorted(product(*choices), key=lambda wrong: wrong not in usual):
         if (top, left) != right:
             detail = f"pads by {top} at the top and {left} on the left, not by {right[0]} and {right[1]}"
-            yield (top, left), detail, COMMON if (top, left) in usual else PLAUSIBLE
+            price = COMMON if (top, left) in usual else RARE if min(top, left) < 0 else PLAUSIBLE
+            yield (top, left), detail, price
 
 
 def pad_operator(subject: Subject) -> Iterator[Fault]:
@@ -111,7 +110,7 @@ def pad_operator(subject: Subject) -> Iterator[Fault]:
     if subject.dump is not None:
         choices.setdefault(int(subject.board[subject.wrong][0]), FITTED)
     for wrong, price in choices.items():
-        yield _value_fault(wrong, int(plan.value), price)._replace(predict=subject.with_fields(value=wrong))
+        yield _value_fault(wrong, int(plan.value), price, subject.with_fields(value=wrong))
     choices_by_axis = [{sides, sides[::-1], (0, sum(sides)), (sum(sides), 0)} for sides in plan.padding]
     for padding in product(*choices_by_axis) if np.count_nonzero(np.sum(plan.padding, axis=1)) < 4 else ():
         fix = "the paddings tensor holds (before, after) for each axis in turn"

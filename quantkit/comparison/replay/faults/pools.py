@@ -10,10 +10,12 @@ import numpy as np
 
 from quantkit.comparison.diagnosis.storage import wrapped
 from quantkit.comparison.replay.faults import limits
+from quantkit.comparison.replay.faults.factors import BITS_FIX
+from quantkit.comparison.replay.faults.fitting import fit
 from quantkit.comparison.replay.faults.padding import SIDE_FIX, other_sides
-from quantkit.comparison.replay.faults.rescaling import BITS_FIX
 from quantkit.comparison.replay.faults.rounding import MODES, divided
-from quantkit.comparison.replay.faults.subject import COMMON, PLAUSIBLE, RARE, Fault, Subject
+from quantkit.comparison.replay.faults.subject import COMMON, PLAUSIBLE, RARE, Fault, Rows, Subject
+from quantkit.element_types import code_range
 from quantkit.ops.pooling import AveragePoolPlan, PoolPlan
 
 _BELOW_EVERY_CODE = -(1 << 20)
@@ -32,7 +34,8 @@ class _Pool:
         """The sum or the maximum of each window, with `corner` rows and columns of `fill` before `x`."""
         (tall, wide), (down, across) = self.plan.window, self.plan.stride
         height, width = self.subject.expected.shape[1:3]
-        x = np.pad(x, [(0, 0), (corner[0], tall), (corner[1], wide), (0, 0)], constant_values=fill)
+        widths = (0, 0), (corner[0] + 1, tall), (corner[1] + 1, wide), (0, 0)  # a corner may be -1
+        x = np.pad(x, widths, constant_values=fill)[:, 1:, 1:]
         taps = (
             x[:, row::down, column::across][:, :height, :width]
             for row, column in product(range(tall), range(wide))
@@ -50,6 +53,15 @@ class _Pool:
             self.over_windows(self.x, fill or 0, corner), self.counts(corner, fill is not None), "away"
         )
 
+    def fills(self, zero_point: int) -> dict[int, float]:
+        """The codes that padding may have held, with their prices."""
+
+        def predict(fill: np.ndarray, rows: Rows) -> np.ndarray:
+            return self.subject.as_rows(self.limited(partial(self.pooled, self.corner, int(fill))))[rows]
+
+        found = fit(self.subject, predict, np.ones(1), code_range(self.plan.dtype))
+        return ({} if found is None else {found: RARE}) | {zero_point: COMMON, 0: COMMON}
+
     def limited(self, compute: partial[np.ndarray]) -> np.ndarray:
         return np.clip(compute(), self.plan.activation_min, self.plan.activation_max)
 
@@ -64,10 +76,10 @@ def faults(subject: Subject) -> Iterator[Fault]:
     pool, zero_point = _Pool(subject, plan), int(np.ravel(encoding.zero_point)[0])
     unlimited = subject.whole(pool.pooled, pool.corner)
     yield from limits.faults(subject, unlimited, (plan.activation_min, plan.activation_max))
-    for fill in dict.fromkeys((zero_point, 0)) if any(plan.padding) else ():
+    for fill, price in pool.fills(zero_point).items() if any(plan.padding) else ():
         detail = f"counts padding, of code {fill}, as part of its windows"
         yield pool.fault(
-            "padding-value", detail, _PADDING_FIX, COMMON, partial(pool.pooled, pool.corner, fill)
+            "padding-value", detail, _PADDING_FIX, price, partial(pool.pooled, pool.corner, fill)
         )
     for corner, detail, price in other_sides(plan.padding, plan.window):
         yield pool.fault("padding-side", detail, SIDE_FIX, price, partial(pool.pooled, corner))

@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from quantkit.comparison.replay.faults import limits
-from quantkit.comparison.replay.faults.rounding import MODES, in_one_step, rounded, roundings
+from quantkit.comparison.replay.faults.rounding import MODES, in_floats, in_one_step, roundings
 from quantkit.comparison.replay.faults.subject import (
     COMMON,
     FITTED,
     PLAUSIBLE,
-    RARE,
     Fault,
     Rows,
     Subject,
     changed,
+    list_runtimes,
 )
 from quantkit.element_types import code_range
 from quantkit.ops.checks import CODE_TYPES
+from quantkit.ops.convolution import ConvolutionPlan
+from quantkit.ops.dense import DensePlan
 from quantkit.ops.matrix import MatrixPlan, Operands
 from quantkit.ops.multiplication import MulPlan
 from quantkit.ops.multipliers import quantize_multiplier
@@ -32,10 +34,7 @@ from quantkit.ops.relu import ReluPlan
 from quantkit.ops.requantization import RequantizePlan
 
 ROUNDING_FIX = "round as the reference does, or replay and test against the runtime that this kernel follows"
-SHIFT_FIX = "check the shift's sign and offset: real multiplier = multiplier * 2^(shift - 31)"
-BITS_FIX = "keep all 31 bits of the multiplier, with a 64-bit product"
 ZERO_POINT_FIX = "add the output's zero point once, after scaling; TFLite's output_offset is not negated"
-_MOST_LENDERS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +96,17 @@ class Summed:
         multiplier, shift = quantize_multiplier(self.factor)
         return np.ravel(multiplier), np.ravel(shift)
 
+    @cached_property
+    def weight_totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The total of each channel's weights, and for each sum the total of those that meet no padding."""
+        plan = self.subject.plan
+        assert isinstance(plan, MatrixPlan)
+        totals = plan.centred_weights().reshape(plan.bias.size, -1).sum(axis=1, dtype=np.int64)
+        if not any(getattr(plan, "padding", ())) and isinstance(plan, ConvolutionPlan | DensePlan):
+            return totals, totals
+        ones = np.full(self.subject.inputs[0].shape, plan.input_zero_point + 1, np.int32)
+        return totals, self.subject.as_rows(plan.sums(ones) - plan.bias)
+
     def unlimited(self, rows: Rows) -> np.ndarray:
         """The codes before any limit."""
         return self.stage.scaled(self.sums[rows].astype(self.stage.sums_dtype)) + self.stage.zero_point
@@ -118,6 +128,13 @@ class Summed:
         if isinstance(self.stage, FixedPointStage):
             return self.staging(multiplier=multiplier, shift=np.clip(shift, -31, 30))
         return self.staging(multiplier=np.float32(multiplier * 2.0 ** (shift - 31)))
+
+    def with_factor(self, factor: Any) -> Callable[[Rows], np.ndarray]:
+        """A fault's `predict`, from another real multiplier: one, or one a channel."""
+        fractions, shift = np.frexp(np.ravel(factor))
+        return self.with_fixed_point(
+            np.minimum(np.rint(np.ldexp(fractions, 31)), 2**31 - 1).astype(np.int32), shift
+        )
 
     def with_channel(self, channels: np.ndarray | int) -> Callable[[Rows], np.ndarray]:
         """A fault's `predict`, from the stage's numbers for other channels."""
@@ -142,19 +159,20 @@ def other_runtimes(subject: Subject) -> Iterator[Fault]:
         outputs = {name: plan.evaluate(*subject.inputs)[0] for name, plan in plans}
         groups = [[name for name, each in outputs.items() if (each.reshape(-1)[: dump.size] == dump).all()]]
     for names in filter(None, groups):
-        detail = f"rounds as {', '.join(names)} {'does' if len(names) == 1 else 'do'}"
+        detail = f"rounds as {list_runtimes(names)} {'does' if len(names) == 1 else 'do'}"
         predict = subject.whole(outputs.get, names[0])
-        yield Fault("rounding", detail, ROUNDING_FIX, COMMON - 1, predict, {"runtimes": names})
+        price = COMMON - 1 if any(not name.startswith("vivante") for name in names) else PLAUSIBLE + 2
+        yield Fault("rounding", detail, ROUNDING_FIX, price, predict, {"runtimes": names})
 
 
 def rounding(summed: Summed) -> Iterator[Fault]:
-    for each in roundings() if summed.stage.sums_dtype == "int32" else ():
+    for each in roundings():
         yield Fault(
             "rounding", each.detail, ROUNDING_FIX, each.price, summed.scaling(each.scale, *summed.fixed_point)
         )
     for dtype in ("float32", "float64"):
         for mode, detail in MODES.items():
-            scale = partial(_in_floats, summed.factor.astype(dtype), mode)
+            scale = partial(in_floats, summed.factor.astype(dtype), mode)
             yield Fault(
                 "rounding", f"scales in {dtype}, and {detail}", ROUNDING_FIX, PLAUSIBLE, summed.scaling(scale)
             )
@@ -168,86 +186,6 @@ def rounding(summed: Summed) -> Iterator[Fault]:
             ROUNDING_FIX,
             COMMON,
             summed.scaling(partial(in_one_step, mode), short, shift + 16),
-        )
-
-
-def _in_floats(factor: np.ndarray, mode: str, sums: np.ndarray) -> np.ndarray:
-    return rounded(sums.astype(factor.dtype) * factor, mode)
-
-
-def multiplier(summed: Summed) -> Iterator[Fault]:
-    """A shift that is off, or a multiplier with too few bits."""
-    for power, price in (1, COMMON), (-1, COMMON), (2, PLAUSIBLE), (-2, PLAUSIBLE):
-        yield Fault(
-            "multiplier", describe_shift(power), SHIFT_FIX, price, summed.times(power), {"shift_error": power}
-        )
-    whole, shift = summed.fixed_point
-    yield Fault("multiplier", "shifts the wrong way", SHIFT_FIX, RARE, summed.with_fixed_point(whole, -shift))
-    for bits, price, verb, short in shortened(whole):
-        detail, fitted = f"has its multiplier {verb} to {bits} bits", {"bits": bits}
-        yield Fault("multiplier", detail, BITS_FIX, price, summed.with_fixed_point(short, shift), fitted)
-        if summed.stage.sums_dtype == "int32":  # a short multiplier often comes with one plain shift
-            for mode in ("up", "down"):
-                predict = summed.scaling(partial(in_one_step, mode), short, shift)
-                yield Fault("multiplier", f"{detail}, and {MODES[mode]}", BITS_FIX, RARE, predict, fitted)
-    for bits in (8, 12, 14, 15, 16, 20, 24):
-        for verb, to_whole in ("cut", np.floor), ("rounded", np.rint):
-            short = to_whole(summed.factor * 2.0**bits) / 2.0**bits
-            detail = f"has its multiplier {verb} to {bits} fractional bits, with no shift of its own"
-            predictions = [
-                summed.scaling(partial(_in_floats, short, mode)) for mode in ("up", "away", "down")
-            ]
-            if short.max() < 1 << 14:
-                predictions.append(summed.with_fixed_point(*map(np.ravel, quantize_multiplier(short))))
-            for predict in predictions:
-                yield Fault("multiplier", detail, BITS_FIX, RARE, predict, {"fractional_bits": bits})
-
-
-def describe_shift(power: int, which: str = "shift") -> str:
-    size = "large" if power > 0 else "small"
-    return f"has its {which} off by {abs(power)}, which scales by {2 ** abs(power)} times too {size} a factor"
-
-
-def shortened(multiplier: np.ndarray) -> Iterator[tuple[int, int, str, np.ndarray]]:
-    """A 31-bit multiplier with only its leading bits: how many, the price, how they were made, and it."""
-    whole = np.asarray(multiplier, np.int64)
-    for bits in (15, 7, 16, 8, *range(2, 7), *range(9, 15), *range(17, 25)):
-        unit, price = 1 << 31 - bits, COMMON + 2 if bits in (7, 8, 15, 16) else PLAUSIBLE + 1
-        yield bits, price, "cut", whole // unit * unit
-        nearest = (whole + unit // 2) // unit * unit
-        yield bits, price + 1, "rounded", np.minimum(nearest, (1 << 31) - 1)
-        if nearest.max() == 1 << 31:
-            yield bits, price + 1, "rounded", np.minimum(nearest, (1 << 31) - unit)
-
-
-def per_tensor_scale(summed: Summed) -> Iterator[Fault]:
-    """One channel's multiplier serves them all."""
-    factor, subject = summed.factor, summed.subject
-    if factor.size == 1:
-        return
-    fix = "index the multiplier and the shift by output channel: these weights have a scale each"
-    lenders: dict[int, float] = {0: COMMON, int(factor.argmax()): COMMON + 2, factor.size - 1: COMMON + 3} | {
-        0: COMMON
-    }
-    lenders.setdefault(int(factor.argmin()), PLAUSIBLE)
-    if subject.dump is not None:  # the channel that lends its multiplier is itself right
-        is_right = ~subject.wrong.any(axis=0) & (np.ptp(subject.board, axis=0) != 0)
-        lenders = dict.fromkeys(np.flatnonzero(is_right)[:_MOST_LENDERS].tolist(), RARE) | lenders
-    for channel, price in lenders.items():
-        detail = f"scales every channel with the multiplier of channel {channel}"
-        yield Fault(
-            "per-tensor-scale", detail, fix, price, summed.with_channel(channel), {"channel": channel}
-        )
-    for name, average in ("mean", factor.mean()), ("median", np.median(factor)):
-        predict = summed.with_fixed_point(*map(np.ravel, quantize_multiplier(float(average))))
-        yield Fault(
-            "per-tensor-scale", f"scales every channel by their {name} multiplier", fix, PLAUSIBLE, predict
-        )
-    whole, shift = summed.fixed_point
-    for name, numbers in ("shift", (whole, shift[:1])), ("integer multiplier", (whole[:1], shift)):
-        detail = f"uses the {name} of channel 0 for every channel"
-        yield Fault(
-            "per-tensor-scale", detail, fix, PLAUSIBLE, summed.with_fixed_point(*numbers), {"channel": 0}
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,11 @@ MODES = {
     "up": "rounds ties up",
     "away": "rounds ties away from zero",
     "even": "rounds ties to even",
+    "ceiling": "rounds every fraction up",
+    "half": "adds a half and then truncates towards zero, which is wrong for negative values",
 }
+# The usual ways cost less evidence.
+_UNUSUAL = ("ceiling", "half")
 
 
 class Rounding(NamedTuple):
@@ -30,6 +35,12 @@ class Rounding(NamedTuple):
 
 def divided(numerator: np.ndarray, divisor: Any, mode: str) -> np.ndarray:
     """The quotient of integers, rounded in one of the `MODES`."""
+    if mode in _UNUSUAL:
+        return (
+            -(-numerator // divisor)
+            if mode == "ceiling"
+            else divided(numerator + divisor // 2, divisor, "zero")
+        )
     quotient, rest = np.divmod(numerator, divisor)
     if mode in ("down", "zero"):
         return quotient + ((mode == "zero") & (rest > 0) & (quotient < 0))
@@ -42,7 +53,14 @@ def rounded(values: np.ndarray, mode: str) -> np.ndarray:
     values = values.astype(np.float64)
     if mode in ("up", "away"):
         return np.floor(values + 0.5) if mode == "up" else np.trunc(values + np.copysign(0.5, values))
-    return {"down": np.floor, "zero": np.trunc, "even": np.rint}[mode](values)
+    if mode == "half":
+        return np.trunc(values + 0.5)
+    return {"down": np.floor, "zero": np.trunc, "even": np.rint, "ceiling": np.ceil}[mode](values)
+
+
+def in_floats(factor: np.ndarray, mode: str, integers: np.ndarray) -> np.ndarray:
+    """The product in the type of the `factor`, rounded in one of the `MODES`."""
+    return rounded(integers.astype(factor.dtype) * factor, mode)
 
 
 def in_one_step(mode: str, integers: np.ndarray, multiplier: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -58,13 +76,27 @@ def in_two_steps(
     return divided(high, np.int64(1) << np.maximum(-shift, 0), second)
 
 
+def _with_a_32_bit_high_half(
+    first: str, second: str, integers: np.ndarray, multiplier: np.ndarray, shift: np.ndarray
+) -> np.ndarray:
+    """The top word of the product, as Arm's SMMUL gives it, doubled only afterwards."""
+    shift = np.asarray(shift, np.int64)
+    high = divided((integers << np.maximum(shift, 0)) * np.int64(multiplier), 1 << 32, first)
+    return divided(2 * high, np.int64(1) << np.maximum(-shift, 0), second)
+
+
+def _shifting_first(mode: str, integers: np.ndarray, multiplier: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    shifted = divided(integers, np.int64(1) << np.maximum(-np.asarray(shift, np.int64), 0), mode)
+    return in_two_steps("up", "up", shifted, multiplier, np.maximum(shift, 0))
+
+
 def roundings() -> Iterator[Rounding]:
     """Each way to apply an integer multiplier. TFLite's double rounding is ("up", "away")."""
     for mode, detail in MODES.items():
         if mode in ("down", "zero"):
             yield Rounding(f"{detail} where it should round", COMMON, partial(in_one_step, mode))
         else:
-            price = COMMON + (mode != "up")
+            price = PLAUSIBLE if mode in _UNUSUAL else COMMON + (mode != "up")
             yield Rounding(f"scales in a single step, and {detail}", price, partial(in_one_step, mode))
     for second, detail in MODES.items():
         price = COMMON + 1 if second in ("down", "up", "away") else PLAUSIBLE
@@ -76,3 +108,10 @@ def roundings() -> Iterator[Rounding]:
             detail = f"does not round the high half of the product, and then {MODES[second]}"
             price = PLAUSIBLE if first == "down" else RARE
             yield Rounding(detail, price, partial(in_two_steps, first, second))
+    for first, second in product(("down", "up"), ("away", "up", "down")):
+        detail = f"keeps 32 bits of the product and doubles them, which loses a bit, and then {MODES[second]}"
+        yield Rounding(detail, PLAUSIBLE + 2, partial(_with_a_32_bit_high_half, first, second))
+    for mode in ("away", "up", "down"):
+        yield Rounding(
+            "shifts right before it multiplies, not after", PLAUSIBLE, partial(_shifting_first, mode)
+        )

@@ -15,11 +15,16 @@ _TELLING_CODES = 6
 
 
 def find_unwritten(
-    expected: np.ndarray, board: np.ndarray, zero_point: int | None, others: Mapping[str, np.ndarray]
+    expected: np.ndarray,
+    board: np.ndarray,
+    zero_point: int | None,
+    others: Mapping[str, np.ndarray],
+    padded: int,
 ) -> str | None:
     """What was left unwritten, as the end of a sentence, if all the errors are at the end of some loop.
 
-    `others` are tensors that the same memory may have held before, by their description.
+    `others` are tensors that the same memory may have held before, by their description. `padded` is the
+    most rows or columns at an edge that the operator's padding touches.
     """
     if is_constant(board.reshape(-1)):
         return None  # nothing shows that the operator ran at all
@@ -33,6 +38,13 @@ def find_unwritten(
     for name, inside, is_whole in tails:
         if is_whole and inside.mean() <= _MOST_UNRECOGNISED and _is_unrelated(expected, board, inside):
             return f"leaves {name} unwritten, or overwritten: what is there is unrelated"
+    # An earlier run's output is much like the right one. But a kernel computes every pixel alike, so only a
+    # loop that stopped early spoils whole rows or columns that are further in than the padding reaches.
+    for name, inside, is_whole in tails if wrong.ndim == 4 else ():
+        lines = min(np.count_nonzero(inside.any(axis=axes)) for axes in ((0, 2, 3), (0, 1, 3)))
+        is_of_pixels = is_whole and inside.any(axis=(0, 1, 2)).all() and inside.mean() <= _MOST_UNRECOGNISED
+        if is_of_pixels and lines > padded and _is_wrong_throughout(expected, board, inside):
+            return f"leaves {name} unwritten: what is there may be from an earlier run"
     return None
 
 
@@ -85,6 +97,12 @@ def _recognised(
             (f"a part of {name}" for name, other in others.items() if held.tobytes() in other.tobytes()), None
         )
     return None
+
+
+def _is_wrong_throughout(expected: np.ndarray, board: np.ndarray, inside: np.ndarray) -> bool:
+    errors = np.abs(board.astype(np.int64) - expected)
+    pixels = errors.any(axis=-1)[inside.any(axis=-1)]
+    return bool(pixels.mean() >= 0.9 and np.count_nonzero(errors > 1) >= 2 * _TELLING_CODES)
 
 
 def _is_unrelated(expected: np.ndarray, board: np.ndarray, inside: np.ndarray) -> bool:

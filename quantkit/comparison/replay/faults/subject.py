@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from quantkit.chips import CHIPS
 from quantkit.graph import Node
 from quantkit.ops.plan import Plan
 
@@ -21,7 +23,9 @@ EVERY_ROW = slice(None)
 # A fault's price, in bits of evidence: the less common it is, or the more forms it has, the more likely
 # it is that one of them fits by chance.
 COMMON, PLAUSIBLE, RARE, FITTED = 3, 8, 14, 22
+ELEMENTWISE = ("ADD", "SUB", "MUL")
 _PROBED_CODES = 4096
+_CODES_A_CHANNEL = 8
 
 
 class Fault(NamedTuple):
@@ -47,6 +51,8 @@ class Subject:
     expected: np.ndarray
     #: The board's output, flat, and shorter if the dump was cut short. None if it was not dumped.
     dump: np.ndarray | None = None
+    #: Gives the plan for a changed node, under the same runtime.
+    prepare: Callable[[Node], Plan] | None = None
     #: The plans that other runtimes have for this operator.
     other_plans: Mapping[str, Plan] = field(default_factory=dict)
     #: Which of `inputs` are the model's own, as the user gave them and not as the board dumped them.
@@ -72,6 +78,22 @@ class Subject:
         return self.board != self.as_rows(self.expected)
 
     @cached_property
+    def largest_error(self) -> float:
+        """In codes. If there is no dump, it could be anything."""
+        if self.dump is None:
+            return math.inf
+        errors = self.board[self.wrong].astype(np.int64) - self.as_rows(self.expected)[self.wrong]
+        return int(np.abs(errors).max(initial=0))
+
+    @property
+    def has_many_errors_a_channel(self) -> bool:
+        """Whether there is enough to judge a number that is fitted to each wrong channel."""
+        if self.dump is None:
+            return False
+        counts = np.count_nonzero(self.wrong, axis=0)
+        return bool(counts.sum() >= _CODES_A_CHANNEL * np.count_nonzero(counts))
+
+    @cached_property
     def probe(self) -> np.ndarray:
         """A few rows, wrong ones and others, on which hundreds of faults can be tried quickly."""
         most = max(2, _PROBED_CODES // self.board.shape[1])
@@ -90,7 +112,25 @@ class Subject:
 
     def with_fields(self, **fields: Any) -> Callable[[Rows], np.ndarray]:
         """A fault's `predict`, from numbers that a kernel might refuse. NumPy computes it."""
-        return self.whole(changed(self.plan, **fields).reference, *self.inputs)
+        return self.from_inputs(changed(self.plan, **fields).reference)
+
+    def from_inputs(self, compute: Callable[..., Any]) -> Callable[[Rows], np.ndarray]:
+        """A fault's `predict`, from a function of the inputs. An element-wise one gets only those rows."""
+        if self.node.operator not in ELEMENTWISE:
+            return self.whole(compute, *self.inputs)
+        return lambda rows: compute(*(each[rows] for each in self._inputs_as_rows))
+
+    @cached_property
+    def _inputs_as_rows(self) -> list[np.ndarray]:
+        return [self.as_rows(np.broadcast_to(each, self.expected.shape)) for each in self.inputs]
+
+
+def list_runtimes(names: Sequence[str]) -> str:
+    """Their names in a sentence, with the Vivante chips as one if they are all there."""
+    chips = [chip.runtime for chip in CHIPS.values()]
+    if set(chips) <= set(names):
+        names = [*(name for name in names if name not in chips), "every vivante chip"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def changed(plan: AnyPlan, **fields: Any) -> AnyPlan:
