@@ -10,6 +10,9 @@ demo: $(VENV)/.has-base
 	cd build/demo && $(BIN)/quantkit convert in.txt --to uint8 --scale 0.0078125 --zero-point 128 -o in.bin
 	cd build/demo && $(BIN)/quantkit dump in.bin --dtype uint8 --scale 0.0078125 --zero-point 128 --stats
 	cd build/demo && $(BIN)/quantkit dump in.bin --dtype uint8 --scale 0.0078125 --zero-point 128 --top 5
+	mkdir -p build/demo/board
+	cd build/demo/board && $(BIN)/python ../../../examples/buggy_board.py
+	cd build/demo/board && $(BIN)/quantkit replay model.tflite uart.log -i in.bin || test $$? = 1
 
 test: $(VENV)/.has-test
 ifeq ($(shell uname -sm),Linux x86_64)

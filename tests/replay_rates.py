@@ -191,17 +191,26 @@ class Trial(NamedTuple):
 
     @property
     def has_right_layer(self):
-        return self.report.first_bad == self.node.index
+        return self.node.index in (self.report.first_bad, *self.report.in_doubt)
 
     @property
     def cause(self):
         """Whether the first cause is "right" or "wrong", or there is "none"."""
         causes = self.report.causes
-        return "none" if not causes else "right" if causes[0].kind == self.kind else "wrong"
+        return (
+            "none"
+            if not causes
+            else "right"
+            if causes[0].kind == self.kind and self.has_right_layer
+            else "wrong"
+        )
 
 
-def trials(rng, boards, kind, count):
-    """`count` bugs of a kind that each change at least one code. The kind None has those of no kind."""
+def trials(rng, boards, kind, count, share=1):
+    """`count` bugs of a kind that each change at least one code. The kind None has those of no kind.
+
+    The board dumps its output, and this `share` of its other layers.
+    """
     forms = [*IN_KERNELS.get(kind, ()), *IN_MEMORY.get(kind, ())]
     while count:
         board, form = pick(rng, *boards), pick(rng, *forms)
@@ -209,9 +218,15 @@ def trials(rng, boards, kind, count):
             tensors = board.tensors(board.with_bug(rng, kind, form))
         nodes = (each.node for each in board.operations)
         if node := next((n for n in nodes if (tensors[n.output.id] != board.right[n.output.id]).any()), None):
-            report = qk.replay(board.model, board.dumps(tensors), board.x)
-            # Another rounding may make the whole board another runtime, and so not wrong.
-            if not (kind == "rounding" and report.passed):
+            dumps = board.dumps(tensors)
+            kept = {
+                at: each
+                for at, each in dumps.items()
+                if share == 1 or at == max(dumps) or rng.random() < share
+            }
+            report = qk.replay(board.model, kept, board.x)
+            # Another rounding may make the board another runtime, and later layers may hide a bug.
+            if not (report.passed and (kind == "rounding" or share < 1)):
                 count -= 1
                 yield Trial(kind, form, node, report)
 
@@ -221,6 +236,7 @@ def main():
     parser.add_argument("--cases", type=int, default=100, help="cases a kind; 4 times as many have no kind")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--models", type=Path, help="a folder with the real models, for half of the cases")
+    parser.add_argument("--share", type=float, default=1, help="the share of layers that are dumped")
     parser.add_argument("--misses", action="store_true", help="also describe each miss")
     parser.add_argument("kinds", nargs="*", default=[*KINDS, "none"])
     options = parser.parse_args()
@@ -235,7 +251,7 @@ def main():
     for name in options.kinds:
         kind, rng = name if name in KINDS else None, np.random.default_rng([options.seed, *name.encode()])
         counts = Counter()
-        for trial in trials(rng, all_boards, kind, options.cases * (1 if kind else 4)):
+        for trial in trials(rng, all_boards, kind, options.cases * (1 if kind else 4), options.share):
             counts.update(["cases", trial.has_right_layer, trial.cause])
             if options.misses and not (
                 trial.has_right_layer and trial.cause == ("right" if kind else "none")

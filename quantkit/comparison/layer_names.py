@@ -198,10 +198,15 @@ def _readings(
         for name in names
         for is_own_name in [not name.isdigit() and any(name == whole for _, whole, _ in spellings)]
     ]
+    # An ONNX model's indices have gaps where nodes were fused, and a board counts only what it runs.
+    in_turn = dict(enumerate(by_operator.values()))
+    countings = [("operator", by_operator, 0, 0), ("operator-from-1", by_operator, 1, 2)]
+    if list(by_operator) != list(in_turn):
+        countings += [("order", in_turn, 0, 3), ("order", in_turn, 1, 4)]
     for rank, operators, tensors in _indices(numbered):
-        for by, first in ("operator", 0), ("operator-from-1", 1):
-            found = [[] if index is None else by_operator.get(index - first, []) for index in operators]
-            yield _Reading(by, rank + 2 * first, list(map(_one_output, found, numbered)))
+        for by, outputs_of, first, rarity in countings:
+            found = [[] if index is None else outputs_of.get(index - first, []) for index in operators]
+            yield _Reading(by, rank + rarity, list(map(_one_output, found, numbered)))
         yield _Reading(
             "tensor", rank, [[] if index is None else by_tensor.get(index, []) for index in tensors]
         )
@@ -214,7 +219,7 @@ def _readings(
     ):
         if in_order and len(layers) == len(tensors_in_order):
             places = dict(zip(layers, tensors_in_order, strict=True))
-            yield _Reading(by, 6, [[places[at]] if at in places else [] for at in range(len(names))])
+            yield _Reading(by, 7, [[places[at]] if at in places else [] for at in range(len(names))])
 
 
 def _indices(names: list[str]) -> Iterator[tuple[int, list[int | None], list[int | None]]]:

@@ -5,27 +5,35 @@ import pytest
 
 import quantkit as qk
 from quantkit.comparison.layer_names import Slot, match_names
-from tests import injected_bugs
-from tests.buggy_firmware import OPERATORS
-from tests.random_layers import random_codes, small_network
+from tests import replay_rates
+from tests.board_kernels import dot, kernel_for, run
+from tests.random_layers import matrix_layer, random_codes, small_network
+from tests.tflite_models import Tensor, layer_model, one_operator_model
 
 MODEL = small_network()
 X = random_codes(np.random.default_rng(0), (1, 8, 8, 3), "int8")
+IMAGE = (1, 24, 24, 3), (8, 3, 3, 3), [], {"padding": "same", "stride_h": 1, "stride_w": 1}
 
 
 def layers_of(bugs=(), runtime="tflite", x=X):
-    """The small network's layers, from firmware that has `bugs`, by operator index."""
+    """The small network's layers, from firmware that has `bugs`, by operator index.
+
+    A bug is a dict of changes to the operator's `Kernel`, or a function from that to such a dict.
+    """
     interpreter = qk.Interpreter(MODEL, runtime)
     tensors = {interpreter.graph.inputs[0].id: x}
     for operation in interpreter.operations:
         node, inputs = operation.node, [tensors[each.id] for each in operation.operands]
         if node.index in bugs:
-            tensors[node.output.id] = OPERATORS[node.operator](
-                node, inputs, {"rounding": "double"} | bugs[node.index]
-            )
+            kernel, bug = kernel_for(node, "double"), bugs[node.index]
+            tensors[node.output.id] = run(replace(kernel, **(bug(kernel) if callable(bug) else bug)), inputs)
         else:
             (tensors[node.output.id],) = operation.plan.evaluate(*inputs)
     return {node.index: tensors[node.output.id] for node in interpreter.graph.nodes}
+
+
+def truncating(sums, multiplier, shift):
+    return sums * multiplier >> 31 - shift
 
 
 def kinds(report):
@@ -34,18 +42,112 @@ def kinds(report):
 
 @pytest.fixture(scope="module")
 def boards():
-    return injected_bugs.boards(np.random.default_rng(0), [], 5)
+    return replay_rates.boards(np.random.default_rng(0), [], 3)  # two of int8, and one of uint8
 
 
-@pytest.mark.parametrize("name", injected_bugs.KINDS + injected_bugs.OTHERS)
-def test_seeded_bugs(boards, name):
-    trials = injected_bugs.trials(np.random.default_rng(list(name.encode())), boards, name, 5)
-    layers, causes = zip(*(injected_bugs.outcome(name, *trial) for trial in trials), strict=True)
-    assert all(layers) and "wrong" not in causes
-    assert causes.count("right") >= 4 or name in injected_bugs.OTHERS
+@pytest.mark.parametrize("kind", [*replay_rates.KINDS, None])
+def test_seeded_bugs(boards, kind):
+    rng = np.random.default_rng(list(str(kind).encode()))
+    trials = list(replay_rates.trials(rng, boards, kind, 4 if kind else 12))
+    causes = [trial.cause for trial in trials]
+    assert all(trial.has_right_layer for trial in trials) and "wrong" not in causes
+    assert causes.count("right") >= 3 or kind is None
 
 
-@pytest.mark.parametrize("runtime", ["tflite", "tflite:single", "xnnpack"])
+@pytest.mark.parametrize(
+    ("bug", "kind", "detail"),
+    [
+        (lambda k: {"offsets": [77]}, "input-offset", "takes -77 for its input's zero point, not 0"),
+        (lambda k: {"fill": 41}, "padding-value", "pads with 41, not with the zero point 0"),
+        (lambda k: {"bias": np.int64(np.rint(k.bias * 0.3))}, "bias", "scales its bias by 0.3"),
+        (lambda k: {"multiplier": k.multiplier * 3 // 4}, "scale", "has a multiplier that is 0.75 times"),
+        (
+            lambda k: {"multiplier": 1_500_000_000, "shift": -8},
+            "per-tensor-scale",
+            "one multiplier, 0.002728",
+        ),
+        (lambda k: {"before": (-1, 0)}, "padding-side", "pads by -1 at the top"),
+    ],
+)
+def test_a_fault_with_any_number_in_it(bug, kind, detail):
+    (cause,) = qk.replay(MODEL, layers_of({0: bug}), X, runtime="tflite").causes
+    assert cause.kind == kind and detail in cause.detail
+
+
+@pytest.mark.parametrize("field", ["bias", "multiplier"])
+def test_numbers_of_other_channels_get_a_clue_and_no_cause(field):
+    model, x = matrix_layer(np.random.default_rng(0), "CONV_2D", "int8", geometry=IMAGE)
+    kernel = kernel_for(qk.Interpreter(model).graph.nodes[0], "double")
+    board = run(replace(kernel, **{field: getattr(kernel, field)[::-1]}), [x])
+    report = qk.replay(model, board, x, runtime="tflite")
+    assert kinds(report) == [(0, None)] and f"clue     another {field} for each channel" in str(report)
+
+
+def test_a_kernel_with_a_rounding_of_its_own_and_a_bug():
+    model, x = matrix_layer(np.random.default_rng(0), "CONV_2D", "int8", ties=True, geometry=IMAGE)
+    kernel = kernel_for(qk.Interpreter(model).graph.nodes[0], "float")
+    (cause,) = qk.replay(model, run(replace(kernel, bias=0), [x]), x, runtime="tflite").causes
+    assert cause.detail == "leaves out its bias, and rounds as xnnpack does"
+
+
+def test_int16():
+    model, x = matrix_layer(np.random.default_rng(0), "CONV_2D", "int16", geometry=IMAGE)
+    kernel = kernel_for(qk.Interpreter(model).graph.nodes[0], "double")
+    assert qk.replay(model, run(kernel, [x]), x).passed
+    assert kinds(qk.replay(model, run(replace(kernel, fill=1000), [x]), x)) == [(0, "padding-value")]
+
+
+def test_an_onnx_model_against_onnx_runtime():
+    pytest.importorskip("onnxruntime")
+    from tests.onnx_models import Net, session
+
+    def built(bias):
+        net = Net(dtype="uint8")
+        x, names = net.real_input((1, 3, 9, 9), encoding := net.encoding()), []
+        for shape in (8, 3, 3, 3), (8, 8, 3, 3):
+            filters = 8 if bias or not names else None
+            x = net.layer("Conv", x, encoding[0], shape, filters=filters, pads=[1, 1, 1, 1])
+            names.append(net.op("QuantizeLinear", x, *(encoding := (np.float32(0.02), np.uint8(120)))))
+            x = net.op("DequantizeLinear", names[-1], *encoding)
+        return net.model(*names), net.feed
+
+    (model, feed), (without_a_bias, _) = built(True), built(False)
+    first, second = (
+        each.node.index for each in qk.Interpreter(model).operations if each.node.label == "Conv"
+    )
+    for numbers in (first, second), (0, 1), (1, 2):  # by ONNX's index, and as a board counts them
+        right, wrong = (
+            {f"L{at}": each for at, each in zip(numbers, session(run_as).run(None, feed), strict=True)}
+            for run_as in (model, without_a_bias)
+        )
+        assert "onnx" in qk.replay(model, right, *feed.values()).runtimes
+        assert kinds(qk.replay(model, wrong, *feed.values(), runtime="onnx")) == [(second, "bias")]
+
+
+def test_an_operator_with_no_faults_of_its_own():
+    def logistic(zero_point):
+        x, y = Tensor("x", (1, 256), "int8", 0.05, zero_point), Tensor("y", (1, 256), "int8", 1 / 256, -128)
+        return layer_model("LOGISTIC", [x], y)
+
+    x = np.arange(-128, 128, dtype=np.int8)[None]
+    board = qk.Interpreter(logistic(0)).trace(x, raw=True)
+    assert kinds(qk.replay(logistic(20), board, x, runtime="tflite")) == [(0, "input-offset")]
+
+
+def test_an_input_that_is_quantized_with_a_cast():
+    model = one_operator_model("QUANTIZE", ["float32"], qk.Affine("int8", 0.1, 3), shapes=[(200,)])
+    x = np.random.default_rng(0).normal(0, 2, 200).astype(np.float32)
+    (cause,) = qk.replay(model, np.int8(x / np.float32(0.1)) + np.int8(3), x, runtime="tflite").causes
+    assert cause.kind == "rounding" and "as a cast" in cause.detail
+
+
+def test_rows_that_are_left_from_an_earlier_run():
+    layers = layers_of()
+    layers[2][:, -2:] = layers_of(x=X // 4 * 4)[2][:, -2:] + (X[:, :2, :4, :1] & 2)
+    assert kinds(qk.replay(MODEL, layers, X, runtime="tflite")) == [(2, "unwritten")]
+
+
+@pytest.mark.parametrize("runtime", ["tflite", "tflite:single", "xnnpack", "vivante:0x9F"])
 def test_a_right_board_passes_under_its_runtime(runtime):
     report = qk.replay(MODEL, layers_of(runtime=runtime), X)
     assert report.passed and runtime in report.runtimes and report.first_bad is None and not report.warnings
@@ -53,7 +155,7 @@ def test_a_right_board_passes_under_its_runtime(runtime):
 
 
 def test_a_second_bug_shows_as_well():
-    report = qk.replay(MODEL, layers_of({1: {"fill": 0}, 4: {"bias": lambda bias: 0 * bias}}), X)
+    report = qk.replay(MODEL, layers_of({1: {"fill": 0}, 4: {"bias": 0}}), X)
     assert kinds(report) == [(1, "padding-value"), (4, "bias")] and report.runtimes == []
     assert str(report).startswith(
         "Operator 1 (PAD) pads with 0, not with the zero point -128; with that fault"
@@ -61,28 +163,29 @@ def test_a_second_bug_shows_as_well():
 
 
 def test_a_fault_in_some_channels_only():
-    bug = {"bias": lambda bias: bias * (np.arange(8) < 6)}
-    (cause,) = qk.replay(MODEL, layers_of({0: bug}), X).causes
+    (cause,) = qk.replay(MODEL, layers_of({0: lambda k: {"bias": k.bias * (np.arange(8) < 6)}}), X).causes
     assert (cause.kind, cause.parameters["channels"]) == ("bias", [6, 7])
 
 
-def test_an_accumulator_that_saturates_at_every_step():
-    layers, node = layers_of(), qk.Interpreter(MODEL).graph.nodes[4]
-    layers[3], sums = np.full_like(layers[3], 127), node.inputs[2].values.astype(int)
-    for x, weights in zip(layers[3].ravel().astype(int) + 50, node.inputs[1].values.T, strict=True):
-        sums = np.clip(sums + x * weights.astype(int), -32768, 32767)
-    layers[4] = OPERATORS[node.operator](node, [layers[3]], {"rounding": "double", "narrow": lambda _: sums})
-    assert "after every product" in qk.replay(MODEL, layers, X).layers[4].causes[0].detail
+@pytest.mark.parametrize(("count", "when"), [(1, "every product"), (3, "every tap")])
+def test_an_accumulator_that_saturates_on_the_way(count, when):
+    def accumulate(patches, filters, sums):
+        for step in (slice(at, at + count) for at in range(0, 27, count)):
+            sums = np.clip(sums + dot(patches[..., step], filters[:, step]), -32768, 32767)
+        return sums
+
+    report = qk.replay(MODEL, layers_of({0: {"accumulate": accumulate}}), X, runtime="tflite")
+    assert f"saturates after {when}" in report.causes[0].detail
 
 
 def test_a_fault_in_a_layer_that_was_not_dumped():
-    layers = layers_of({2: {"zero_point": lambda _: 0}})
+    layers = layers_of({2: {"offsets": [0]}})
     report = qk.replay(MODEL, {0: layers[0], 3: layers[3], 4: layers[4]}, X)
     assert (report.first_bad, report.in_doubt, report.causes[0].kind) == (2, [2], "input-offset")
 
 
 def test_the_stretch_in_doubt():
-    layers = layers_of({2: {"weights": lambda w: w // 3 * 2}})
+    layers = layers_of({2: lambda k: {"weights": k.weights // 9 * 9}})
     report = qk.replay(MODEL, {0: layers[0], 3: layers[3]}, X)
     assert (report.first_bad, report.in_doubt, report.causes) == (3, [1, 2, 3], ())
     assert "somewhere in operators 1 to 3" in str(report) and "operator 4" in str(report.warnings[0])
@@ -125,15 +228,15 @@ def test_real_values_and_unsigned_bytes_are_read_as_codes():
 
 
 def test_dumps_that_were_cut_short():
-    layers = layers_of({0: {"shift": 1}})
+    layers = layers_of({0: lambda k: {"shift": k.shift + 1}, 3: {"offsets": [0, 0]}})
     starts = {index: codes.ravel()[:60] for index, codes in layers.items()}
-    assert kinds(qk.replay(MODEL, starts, X, partial=True))[0] == (0, "multiplier")
+    assert kinds(qk.replay(MODEL, starts, X, partial=True)) == [(0, "multiplier"), (3, "input-offset")]
     with pytest.raises(qk.QuantkitError, match=r"operator 2 holds 60 values.*needs 128.*partial=True"):
         qk.replay(MODEL, layers_of() | {2: layers_of()[2].ravel()[:60]}, X)
 
 
 def test_tolerance_and_strict():
-    layers = layers_of({2: {"rounding": "floor"}})
+    layers = layers_of({2: {"requantize": truncating}})
     report = qk.replay(MODEL, layers, X, tolerance=1)
     assert report.passed and not report.runtimes and "within the tolerance" in str(report)
     report = qk.replay(MODEL, {0: layers[0]}, X)

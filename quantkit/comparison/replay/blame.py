@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from quantkit.comparison.replay.faults import (
     predicted,
 )
 from quantkit.comparison.replay.faults.stale import find_unwritten
-from quantkit.comparison.replay.faults.subject import EVERY_ROW, PLAUSIBLE
+from quantkit.comparison.replay.faults.subject import EVERY_ROW, PLAUSIBLE, Rows
 from quantkit.comparison.replay.placing import Placed
 from quantkit.comparison.replay.walk import (
     Tensors,
@@ -30,6 +30,7 @@ from quantkit.comparison.replay.walk import (
     operands,
     run_through,
     stretch,
+    walk_again,
 )
 from quantkit.comparison.report import Comparison
 from quantkit.comparison.tensors import compare
@@ -74,6 +75,8 @@ class Finding(NamedTuple):
     #: Whether later layers show that the board held the right tensor, so that only its dump is wrong.
     only_the_dump: bool = False
     clues: tuple[str, ...] = ()
+    #: With a fault inside `node`, gives the whole output that the board must have had.
+    predict: Callable[[Rows], np.ndarray] | None = None
 
 
 @dataclass
@@ -93,14 +96,24 @@ class Investigation:
 
     def run(self) -> None:
         """Fill `findings`."""
-        best = self.walks[0]
-        for operation in best.model.operations:
+        for operation in self.walks[0].model.operations:
             # An add of two dumps that are in the wrong layout agrees with its own dump, which is so too.
             sources = [self.findings.get(each.id) for each in operation.operands]
             inherits = any(each and each.only_the_dump and each.causes for each in sources)
             for id in (each.id for each in operation.node.outputs):
+                best = self.walks[0]
                 if id in best.differing or (inherits and id in self.dumps and id in best.computed):
                     self._look_into(id)
+                    self._go_on_with_fault(self.findings.get(id))
+
+    def _go_on_with_fault(self, finding: Finding | None) -> None:
+        """What the board did not dump in full follows from the fault, so that later layers are not blamed."""
+        if finding is None or finding.predict is None:
+            return
+        tensor = finding.node.output
+        if not (tensor.id in self.dumps and self.dumps[tensor.id].is_whole):
+            codes = predicted(finding.predict, EVERY_ROW).astype(tensor.dtype).reshape(tensor.shape)
+            self.walks = [walk_again(each, {tensor.id: codes}, self.dumps) for each in self.walks]
 
     def _look_into(self, tensor: int) -> None:
         """Add the finding for the tensor with this id, unless an earlier dump alone is to blame."""
@@ -151,7 +164,7 @@ class Investigation:
             return finding._replace(in_doubt=finding.in_doubt[-1:])
         if dump.is_whole and (detail := self._unwritten(last, dump)):
             fault = Fault("unwritten", detail, _UNWRITTEN_FIX, 0, np.asarray)
-            return _blaming(finding, finding.node, [fault])
+            return _blaming(finding, finding.node, [fault])._replace(predict=None)
         for walk, operations in zip(walks[:2], stretches, strict=False):
             if found := self._fault_in_stretch(walk, operations, dump):
                 return _blaming(finding, found[0], [found[1]])
@@ -276,7 +289,9 @@ def _blaming(finding: Finding, node: Node, faults: list[Fault], also: Sequence[C
     counts: Any = report.count, report.differing, report.differing, 0, 0.0
     causes = [Cause(fault.kind, fault.detail, fault.fix, dict(fault.parameters), *counts) for fault in faults]
     causes += [cause for cause in also if all(cause.kind != fault.kind for fault in faults)]
-    return finding._replace(causes=tuple(causes), node=node, in_doubt=(node,), is_inside=True)
+    return finding._replace(
+        causes=tuple(causes), node=node, in_doubt=(node,), is_inside=True, predict=faults[0].predict
+    )
 
 
 def exact(comparison: Comparison) -> tuple[Cause, ...]:
@@ -310,7 +325,7 @@ def wrong_size(dump: Placed) -> InvalidValueError:
     size = math.prod(dump.tensor.shape)
     advice = ("; if it was cut short, give ", Hint("partial", True)) if 0 < dump.values.size < size else ()
     return InvalidValueError(
-        f"{dump.label} holds {dump.values.size:,} values, but its tensor {dump.tensor.name!r} has shape "
+        f"{dump.label} holds {dump.values.size:,} values, but {dump.title} has shape "
         f"{dump.tensor.shape}, which needs {size:,}",
         *advice,
     )

@@ -108,12 +108,12 @@ def _in_file(path: FilePath, options: ReadOptions, dtype: str | None) -> Board:
         from quantkit.files.logs.reading import read_log
 
         logged = read_log(path, options)
-        if len(logged) > 1 or as_text(path) == "-" or (logged and names_a_layer(_headings(logged)[0])):
-            return _in_log(logged, dtype)
+        if len(logged) > 1 or as_text(path) == "-" or any(each.heading for each in logged):
+            return _in_log(logged, name, dtype)
     return Board([Dump(name, as_text(path), cache(partial(_read_file, path, options, dtype)))])
 
 
-def _in_log(logged: Sequence[LoggedTensor], dtype: str | None) -> Board:
+def _in_log(logged: Sequence[LoggedTensor], file_name: str, dtype: str | None) -> Board:
     dumps = [
         Dump(heading, f"line {each.line}", cache(partial(_read_logged, each, dtype)), each.is_scalar)
         for each, heading in zip(logged, _headings(logged), strict=True)
@@ -121,6 +121,8 @@ def _in_log(logged: Sequence[LoggedTensor], dtype: str | None) -> Board:
     labelled = [
         each._replace(label=f"{each.name!r} on {each.label}") if each.name else each for each in dumps
     ]
+    if len(dumps) == 1 and not names_a_layer(dumps[0].name):
+        labelled = [labelled[0]._replace(name=f"{file_name} {dumps[0].name}")]
     return Board(labelled, in_order=True, is_log=True)
 
 

@@ -38,6 +38,8 @@ class Walk(NamedTuple):
     #: The ids of the dumped tensors that differ from `computed`, and those that are beyond the tolerance.
     differing: list[int]
     beyond: list[int]
+    #: The tensors that are not computed but taken as known: the model's inputs, and what a fault gave.
+    given: Tensors
 
     @property
     def mismatch(self) -> tuple[int, int]:
@@ -58,11 +60,16 @@ def best_walks(
     return best
 
 
+def walk_again(walk: Walk, known: Tensors, dumps: Mapping[int, Placed]) -> Walk:
+    """The same pass, but with more tensors taken as `known`."""
+    return _walk(walk.model, {**walk.given, **known}, dumps, 0, (math.inf, math.inf))
+
+
 def _walk(
     model: Prepared, inputs: Tensors, dumps: Mapping[int, Placed], tolerance: float, most: tuple[float, float]
 ) -> Walk:
     """Compute every tensor that can be. It stops early once the mismatch is more than `most`."""
-    result = Walk(model, {}, dict(inputs), [], [])
+    result = Walk(model, {}, dict(inputs), [], [], inputs)
     for operation in model.operations:
         result.computed.update(evaluate(operation, result.fed))
         for id in (tensor.id for tensor in operation.node.outputs):
@@ -78,7 +85,7 @@ def _walk(
             if dump is not None and dump.is_whole:
                 result.fed[id] = dump.as_input()
             elif codes is not None:
-                result.fed[id] = codes
+                result.fed.setdefault(id, codes)
         if result.mismatch > most:
             break
     return result

@@ -44,7 +44,14 @@ _OF_SUMS = (
     rescaling.output_zero_point,
     accumulator.at_the_end,
 )
-_OF_OTHER_OPERATORS = fields.activation, fields.numbers, pools.faults, padding.pad_operator, encodings.faults
+_OF_OTHER_OPERATORS = (
+    fields.activation,
+    fields.numbers,
+    pools.faults,
+    padding.pad_operator,
+    encodings.quantizing,
+    encodings.faults,
+)
 _FITTED = sums.fitted_input_offset, sums.fitted_bias, factors.fitted_factor
 
 
@@ -64,7 +71,7 @@ def families(subject: Subject, *, quickly: bool = False) -> Iterator[Iterable[Fa
     yield from (family(subject) for family in _OF_OTHER_OPERATORS)
     if subject.largest_error > 1 and not quickly:  # these are slow, and none of them is so gentle
         yield from (family(subject) for family in (padding.side, weights.layout, inputs.preparation))
-    yield from (family(summed) for family in _FITTED if summed)
+    yield from (family(summed) for family in _FITTED if summed and subject.dump is not None)
     if summed and subject.largest_error > 1 and not quickly:
         yield accumulator.on_the_way(summed)
 
@@ -95,7 +102,7 @@ def find_clues(subject: Subject) -> Iterator[str]:
     if (
         summed is None
         or not subject.has_many_errors_a_channel
-        or not _is_varied(subject, subject.wrong.any(axis=0))
+        or not _is_varied(subject, subject.wrong_channels)
     ):
         return
     if sums.has_other_biases(summed):
@@ -141,7 +148,7 @@ class _Trial:
     def _suspect_channels(self) -> np.ndarray | None:
         """The wrong channels, if they are few and hold enough to judge a fault by, as a loop's tail does."""
         subject, count = self.subject, self.subject.board.shape[1]
-        channels = np.flatnonzero(subject.wrong.any(axis=0))
+        channels = subject.wrong_channels
         if 2 * channels.size > count:
             return None
         if subject.has_many_errors_a_channel and _is_varied(subject, channels):
@@ -166,8 +173,12 @@ class _Trial:
             return None
         where = f", in channel{'s' * (suspects.size > 1)} {list_indices(suspects)} only"
         parameters = {**fault.parameters, "channels": suspects.tolist()}
+        is_suspect, right = subject.wrong.any(axis=0), subject.as_rows(subject.expected)
         confined = fault._replace(
-            detail=fault.detail + where, price=fault.price + RARE, parameters=parameters
+            predict=lambda rows: np.where(is_suspect, fault.predict(rows), right[rows]),
+            detail=fault.detail + where,
+            price=fault.price + RARE,
+            parameters=parameters,
         )
         return confined if confined.price <= self.bits else None
 

@@ -67,7 +67,7 @@ def on_the_way(summed: Summed) -> Iterator[Fault]:
     for (when, (order, count)), bias_first in product(loops.items(), (True, False)):
         predict = partial(_saturating, summed, plan, order, count, bias_first)
         # These are slow, so one wrong row must be right before the usual probe is worth its time.
-        row = subject.wrong.any(axis=1).argmax(keepdims=True)
+        row = np.flatnonzero(subject.wrong.any(axis=1))[:1]
         if (predict(row) == subject.board[row])[subject.wrong[row]].all():
             detail = f"has a 16-bit accumulator, which saturates after {when}"
             yield Fault("accumulator", detail, _WIDTH_FIX.format(32), PLAUSIBLE + 2, predict, {"bits": 16})

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from quantkit.comparison.replay.faults.factors import SHIFT_FIX, describe_shift
-from quantkit.comparison.replay.faults.rescaling import ZERO_POINT_FIX
+from quantkit.comparison.replay.faults.rescaling import ROUNDING_FIX, ZERO_POINT_FIX
+from quantkit.comparison.replay.faults.rounding import MODES, rounded
 from quantkit.comparison.replay.faults.subject import COMMON, PLAUSIBLE, Fault, Subject
 from quantkit.comparison.replay.faults.sums import OFFSET_FIX
+from quantkit.element_types import code_range
 from quantkit.encodings import Affine
 from quantkit.errors import QuantkitError
 from quantkit.graph import Node, Tensor
@@ -26,6 +29,27 @@ def signedness(subject: Subject) -> Iterator[Fault]:
         detail = f"writes {other} codes, which are 128 apart from those of {dtype}"
         flipped = subject.whole(lambda: (subject.expected.view(np.uint8) ^ 0x80).view(dtype))
         yield Fault("signedness", detail, "flip the top bit of each code", PLAUSIBLE - 1, flipped)
+
+
+def quantizing(subject: Subject) -> Iterator[Fault]:
+    """The rounding of an operator that turns real values into codes."""
+    x, encoding = subject.inputs[0], subject.node.output.encoding
+    if (
+        subject.node.operator != "QUANTIZE"
+        or x.dtype.kind != "f"
+        or not encoding
+        or encoding.axis is not None
+    ):
+        return
+    scale, zero_point = per_tensor(subject.node.output)
+
+    def codes(mode: str, early: int) -> np.ndarray:
+        steps = rounded(x / np.float32(scale) + np.float32(early), mode)
+        return np.clip(np.nan_to_num(steps) + zero_point - early, *code_range(subject.expected.dtype))
+
+    for (mode, detail), early in product(MODES.items(), (0, zero_point)):
+        detail = "adds the zero point first, and then " * bool(early) + detail
+        yield Fault("rounding", detail, ROUNDING_FIX, COMMON + 1, subject.whole(codes, mode, early))
 
 
 def faults(subject: Subject) -> Iterator[Fault]:

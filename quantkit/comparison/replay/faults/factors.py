@@ -60,8 +60,8 @@ def _coarse(factor: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         in_float16, powers = factor.astype(np.float16).astype(np.float64), np.log2(factor)
     if np.isfinite(in_float16).all():
         yield "has its multiplier in float16", in_float16
-    for to_whole in (np.rint, np.floor, np.ceil):
-        yield "has a power of two for its multiplier, so it only shifts", 2.0 ** to_whole(powers)
+    for exponents in (np.rint(powers), np.floor(powers), np.ceil(powers)):
+        yield "has a power of two for its multiplier, so it only shifts", 2.0**exponents
     for bits, to_whole in product((7, 8, 15, 16), (np.floor, np.rint)) if factor.size > 1 else ():
         unit = 2.0 ** (np.frexp(factor.max())[1] - bits)
         yield (
@@ -94,7 +94,7 @@ def fitted_factor(summed: Summed) -> Iterator[Fault]:
         if ratios is not None:
             percent = 100 * np.abs(ratios - 1).max()
             detail = f"has multipliers that are off by up to {percent:.1g}%, as with too few bits"
-            price = FITTED + PLAUSIBLE * np.count_nonzero(ratios != 1)
+            price = FITTED + PLAUSIBLE * int(np.count_nonzero(ratios != 1))
             yield Fault("multiplier", detail, BITS_FIX, price, partial(times, factor, ratios))
 
 

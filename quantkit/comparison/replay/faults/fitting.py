@@ -33,7 +33,7 @@ def fit(
         limits: If both are integers, so is the number.
         by_channel: Find a number for each channel.
     """
-    if subject.dump is None or np.count_nonzero(subject.wrong.any(axis=0)) < _FEWEST_WRONG_CHANNELS:
+    if subject.dump is None or subject.wrong_channels.size < _FEWEST_WRONG_CHANNELS:
         return None
     slopes, axis = np.broadcast_to(slopes, subject.board.shape), 0 if by_channel else None
     low, high = (np.full(subject.board.shape[1:] if by_channel else (), end) for end in limits)

@@ -78,6 +78,10 @@ class Subject:
         return self.board != self.as_rows(self.expected)
 
     @cached_property
+    def wrong_channels(self) -> np.ndarray:
+        return np.flatnonzero(self.wrong.any(axis=0))
+
+    @cached_property
     def largest_error(self) -> float:
         """In codes. If there is no dump, it could be anything."""
         if self.dump is None:
@@ -88,10 +92,7 @@ class Subject:
     @property
     def has_many_errors_a_channel(self) -> bool:
         """Whether there is enough to judge a number that is fitted to each wrong channel."""
-        if self.dump is None:
-            return False
-        counts = np.count_nonzero(self.wrong, axis=0)
-        return bool(counts.sum() >= _CODES_A_CHANNEL * np.count_nonzero(counts))
+        return bool(np.count_nonzero(self.wrong) >= _CODES_A_CHANNEL * self.wrong_channels.size)
 
     @cached_property
     def probe(self) -> np.ndarray:
