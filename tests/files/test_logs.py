@@ -45,6 +45,23 @@ PREFIXES = [
     " 0> out: ",
     "I0305 09:12:03.{n:06} 77 run.cc:12] ",
     "[INFO] ",
+    "(09:12:03.{n:03}) ",
+    "[12:03.{n:03}] ",
+    "[+{n}.250] ",
+    "[{n}.100000 0.000123] ",
+    "<6>[{n:5}.000123][  T12] npu: ",
+    "[2024-03-05 09:12:03.{n:03}] [net] [info] ",
+    "2024-03-05 09:12:03,{n:03} - net - INFO - ",
+    "3/5/2024 9:12:03 AM: ",
+    "[09:12:03][D][main:123]: ",
+    "[ INFO] [1700000000.{n:03}]: ",
+    "2024-03-05 09:12:03.{n:03}  1234-1250  tflite   com.example.app   I  ",
+    "Mar 05 09:12:03 board app[123]: ",
+    "\x1b[1;32muart:~$ \x1b[m\x1b[8D\x1b[J[00:00:00.{n:03},000] <inf> app: ",
+    "I RKNN: [09:12:03.{n:03}] ",
+    "{n}ms: ",
+    "[DEBUG] main.c:42: ",
+    "[core0] ",
     "> ",
     "out: ",
 ]
@@ -111,6 +128,19 @@ Arena used: 10240
         "conv1: [1, 2, 3]\n5 -6 70\n0 -128 127\n",
         "Input: 1 2 3\n5\n-6\n70\n0\n-128\n127\n",
         "Epoch: 3\nscale: 0.5\nzero_point: -3\nmean: 0.4 0.5 0.6\n5 -6 70\n0 -128 127\n",
+        "(1, 6) [[5 -6 70 0 -128 127]]\n",
+        "torch.Size([2, 3]) tensor([[5, -6, 70],\n [0, -128, 127]], dtype=torch.int8)\n",
+        "[2, 3]\n5 -6 70\n0 -128 127\n",
+        "2x3\n5 -6 70\n0 -128 127\n",
+        "6 values: 5 -6 70 0 -128 127 (12 ms)\n",
+        "```5 -6 70\n0 -128 127```\n",
+        "row 0: 5 -6 70\nrow 1: 0 -128 127\n",
+        "y[0..2]: 5 -6 70\ny[3..5]: 0 -128 127\n",
+        "[0] 5 [1] -6 [2] 70\n[3] 0 [4] -128 [5] 127\n",
+        "scale[0] = 0.5\ndims[0] = 1\ndims[1] = 6\nout: 5 -6 70 0 -128 127\n",
+        "I (1) net: 5 -6 70\nW (2) app: low battery\nI (3) heap: 1024\nI (4) net: 0 -128 127\n",
+        "conv1:\n5 -6 70\n[   12.123456] usb 1-1: new device\n0 -128 127\n",
+        "Breakpoint 1, main () at g.c:4\n4\treturn 0;}\n$1 = {[0] = 5, [1] = -6, 70, 0, -128, 127}\n",
         "f1 f2 f3\n5 -6 70\n0 -128 127\n",
         "```text\n5 -6 70\n0 -128 127\n```\n",
         "5 -6 70\n0 -128 127\ndone\n",
@@ -133,6 +163,9 @@ Arena used: 10240
                 "{i}: {v}",
                 "{i:04}: {v}",
                 "{i:3}) {v}",
+                "{i}){v}",
+                "out({i}) = {v}",
+                "mean[{i}] is {v}",
                 "class {i}: {v}",
                 "m[{row}][{column}] = {v}",
                 "m[{row}, {column}] = {v}",
@@ -174,6 +207,11 @@ def test_forms(write, text):
         ("0x3f80 0xc000\n", "bfloat16", [1, -2]),
         ("0x3f800000, 0xc0000000, 0x0\n", "float32", [1, -2, 0]),
         ("3f800000 c0000000\n", "float32", [1, -2]),
+        ("0X3F800000 0XC0000000\n", "float32", [1, -2]),
+        ("3e800000 3e000000\n", "float32", [0.25, 0.125]),
+        ("0\n" * 9000 + "0x3f800000\n", "float32", [0] * 9000 + [1]),
+        ("0x0 " * 9000 + "0x3c00\n", "float16", [0] * 9000 + [1]),
+        ("00000000 00000012\n00000003 00000004\n", None, [0, 12, 3, 4]),
         ("0x3f800000 0x10\n", None, [0x3F800000, 16]),
         ("0xea 0xffea\n", "int16", [234, -22]),
         ("0x1000 <y>:\t0x3f800000\t0xc0000000\n", "float32", [1, -2]),
@@ -238,6 +276,13 @@ def test_values(write, text, dtype, values):
         ("x: 1 y: 2\nx: 1 y: 3\n", "no numbers.*match="),
         ("in: 1 2 3 out: 4 5 6\n", "match="),
         ("cat: 1\ndog: 2\n", "match="),
+        ("09:12:03 -> 1\n09:12:03 -> 2\n09:12:03 -> ovf\n", "line 3: 'ovf'"),
+        ("--- 3 messages dropped ---\n<inf> app: 1 2\n", "line 1: .*left lines out"),
+        ("out: 1 2\nlast message repeated 2 times\n", "line 2: .*left lines out"),
+        ("I (1) net: 1 2 3\nI (2) net: 1 2 W (3) wifi: rssi: 5\n", "line 2"),
+        ("0x2400 <b>:\t0\t045\t0112\n", "octal"),
+        ("$1 = {0, 017}\n", "octal"),
+        ("$1 = {n = 4, d = {1, 2, 3, 4}}\n", "match="),
         ("0x100\n", "not a code"),
     ],
     ids=lambda value: repr(value[:24]),
@@ -255,6 +300,11 @@ def test_refusals(write, text, message):
         ("layer 0 size=6\n1 2\n3 4\n5\n", "holds 5 values, but .* needs 6"),
         ("(2, 2)\n[1 2 3]\n", "holds 3 values, but .* needs 4"),
         ("0000000 01 02\n", "lacks its last line"),
+        ("00000020: 0102  ..\n", "starts at offset 00000020"),
+        ("I (1) net: 1 2\nI (2) net: 3 4\nI (3) n", "line 3 stops within its prefix"),
+        ("Layer 3 5 -6 70\n", "number after 'Layer' is read as a value"),
+        ("I (9) buf: 10 20 07\n", "read as decimal"),
+        ("   0  1\n0  5.0  1.0\n1  2.0  3.0\n", "like a header"),
         ("output: 5\n6\n7\n", "if it has values, match="),
         ("out,5,6\n7,8,9\n", "if it has values, match="),
         ("0x10:\t1\t2\n0x14:\t3\n".replace("0x", "0x200000"), "values of 16 bits"),
@@ -366,6 +416,10 @@ def test_intel_hex_from_objcopy(write, tmp_path):
     command = ["objcopy", "-I", "binary", "-O", "ihex", "--change-addresses", "0x8000000"]
     subprocess.run([*command, write(memory.tobytes(), "a.bin"), tmp_path / "a.hex"], check=True)
     np.testing.assert_array_equal(qk.load(tmp_path / "a.hex", "int16"), memory)
+    lines = (tmp_path / "a.hex").read_text().splitlines(keepends=True)
+    for damaged, message in ("", "is missing"), (lines[900][:9] + "0000" + lines[900][13:], "checksum"):
+        with pytest.raises(qk.QuantkitError, match=f"line 901: .*{message}"):
+            qk.load(write("".join([*lines[:900], damaged, *lines[901:]]), "b.hex"), "int16")
 
 
 @pytest.mark.parametrize(
@@ -434,6 +488,15 @@ def test_ctrl_c_stops_a_pattern_that_backtracks_for_ever(write):
             process.kill()
 
 
+def test_three_indices_at_size(write):
+    values = CODES[:7840].reshape(28, 28, 10)
+    lines = [f"conv1[{h}][{w}][{c}] = {value}\n" for (h, w, c), value in np.ndenumerate(values)]
+    np.testing.assert_array_equal(qk.load(write("".join(lines)), "int8"), values)
+    for start, count in (5003, 1), (5000, 10), (5600, 280), (5870, 10), (7830, 10):
+        with pytest.raises(qk.QuantkitError, match="missing"):
+            qk.load(write("".join(lines[:start] + lines[start + count :])), "int8")
+
+
 def test_a_million_lines(write):
     values = np.tile(CODES, 125)
     lines = [f"out[{index}] = {value}\n" for index, value in enumerate(values.tolist())]
@@ -462,7 +525,15 @@ def test_memory_is_bounded(write, end):
 
 
 @pytest.mark.parametrize(
-    "form", ["{v} {v}", "09:12:03.1 -> {v},{v}", "I ({i}) n1: y: {v} 7", "y[{i}] = {v}", "{i:08x}: {h}  ."]
+    "form",
+    [
+        "{v} {v}",
+        "09:12:03.1 -> {v},{v}",
+        "I ({i}) n1: y: {v} 7",
+        "y[{i}] = {v}",
+        "{i:08x}: {h}  .",
+        "y2[0][{at[0]}][{at[1]:2}, {at[2]}] = {v}",
+    ],
 )
 def test_the_kernel_agrees_with_the_table_on_damaged_logs(write, monkeypatch, form):
     def outcome(path, threshold):
@@ -474,8 +545,10 @@ def test_the_kernel_agrees_with_the_table_on_damaged_logs(write, monkeypatch, fo
 
     random = np.random.default_rng(1)
     whole = "".join(
-        form.format(i=i, v=v, h=f"{v & 255:02x}") + "\n" for i, v in enumerate(CODES[:20].tolist())
+        form.format(i=i, v=v, h=f"{v & 255:02x}", at=np.unravel_index(i, (4, 2, 3))) + "\n"
+        for i, v in enumerate(CODES[:24].tolist())
     )
+    assert outcome(write(whole), 0) == outcome(write(whole), 1 << 30) is not None
     for _ in range(60):
         at = random.integers(len(whole))
         text = whole[:at] + random.choice([*"12 \n-:]x", ""]) + whole[at + random.integers(3) :]
@@ -483,3 +556,56 @@ def test_the_kernel_agrees_with_the_table_on_damaged_logs(write, monkeypatch, fo
         assert outcome(write(text), 0) in (outcome(write(text), 1 << 30), outcome(write(whole), 0) or []), (
             text
         )
+
+
+def test_a_message_among_the_values_does_not_end_a_chosen_tensor(write):
+    text = "I (1) net: conv\nI (2) net: 1 2\n{}\nI (4) net: 3 4\nI (5) net: fc\nI (6) net: 5 6\n"
+    assert qk.load(f"{write(text.format('I (3) wifi:state: run'))}::conv").tolist() == [1, 2, 3, 4]
+    with pytest.warns(qk.QuantkitWarning, match="'tick' on line 3 is taken as the next heading"):
+        assert qk.load(f"{write(text.format('I (3) timer: tick'))}::conv").tolist() == [1, 2]
+
+
+def test_headings_and_line_numbers_survive_long_runs_of_messages(write):
+    messages = "".join(f"I ({n}) radio: joined channel {n % 13}\n" for n in range(3000))
+    text = f"{messages}I (1) net: layer 1\nI (1) net: 1 2\n{messages}I (1) net: layer 2\nI (1) net: 3 4\n"
+    found = [(each.heading, each.line, each.above[-2]) for each in read_log(write(text))]
+    assert found == [("layer 1", 3002, "joined channel 9"), ("layer 2", 6004, "joined channel 9")]
+
+
+@pytest.mark.parametrize("command", ["xxd -p", "od -t d1", "od -t x1"])
+@pytest.mark.parametrize("size", [9, 32, 2_100_000])  # od's addresses gain a digit at 2 MiB
+def test_dumps_of_any_length(write, command, size):
+    if not shutil.which(command.split()[0]):
+        pytest.skip("the tool is absent")
+    memory = np.resize(CODES, size)
+    text = subprocess.check_output([*command.split(), write(memory.tobytes(), "a.bin")])
+    np.testing.assert_array_equal(qk.load(write(text), "int8"), memory)
+
+
+def test_what_gdb_prints(write, tmp_path):
+    if not (shutil.which("gdb") and shutil.which("cc")):
+        pytest.skip("gdb or cc is absent")
+    codes = [*CODES[:50].tolist(), *[0] * 30, *CODES[50:70].tolist()]
+    source = "signed char b[] = {%s}; float f[] = {%s}; int main() {}" % ((str(codes)[1:-1],) * 2)
+    subprocess.run(["cc", "-g", write(source, "a.c"), "-o", tmp_path / "a.out"], check=True)
+    commands = [
+        "x/100db b",
+        "x/100xb b",
+        "x/25xw b",
+        "x/100cb b",
+        "p/d b",
+        "p/x b",
+        "x/100fw f",
+        "x/100xw f",
+        "p f",
+    ]
+    script = write("set width 80\n" + "".join(f"echo ===\\n\n{each}\n" for each in commands), "script")
+    printed = subprocess.check_output(["gdb", "-nx", "-batch", "-x", script, tmp_path / "a.out"], text=True)
+    for command, text in zip(commands, printed.split("===\n")[1:], strict=True):
+        assert qk.load(write(text), "int8" if command.endswith("b") else "float32").tolist() == codes, command
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_printed_array_has_no_short_row(write):
+    array = CODES[:24].reshape(2, 3, 4)
+    assert qk.load(write(repr(array)), "int8").tolist() == array.ravel().tolist()

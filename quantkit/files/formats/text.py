@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,13 +33,14 @@ if TYPE_CHECKING:
 
     from quantkit.files.logs.tensor import Tensor
 
-_MOST_TITLE_LINES = 10_000
+_MANY_TITLES, _MOST_TITLE_LINES = 64, 10_000
 _MOST_TITLE_BLOCKS = 16
 _LINE = re.compile(rb"([^\r\n]*)(\r\n?|\n)?")
+_ZEROS = b"0xX \t\r\n,;[]"
 _HEAD_BYTES, _HEAD_LINES = 2048, 12
 # What a table of plain numbers does not start with: a word or a mark, a padded address, an index in
 # brackets, or a shape above an array.
-_SIGN_OF_LOG = rb"""[^-+\d\s.,;eE\[\]"]|(?:\A|[\n ])0\d|\] +[-+.\d]|\A\[[\d, ]+\]\s"""
+_SIGN_OF_LOG = rb"""[^-+\d\s.,;eE\[\]"]|(?:\A|[\n ])0\d|\] +[-+.\d]|\A\[[\d, ]+\]\s|\de\d{6}|\A\w{60}\s"""
 _INDEXED_HEADER = Message(
     "the unnamed first column is an index; save with index=False, header=False, or leave it out with ",
     Hint("columns"),
@@ -51,6 +52,7 @@ def _may_be_log(titles: list[bytes], head: bytes) -> bool:
     if any(re.search(rb"[\d\[]|ff", title) for title in titles):
         return True
     is_one_column = not head.translate(None, b"+-.e0123456789\r\n") and not head.startswith(b"00")
+    is_one_column = is_one_column and not re.match(rb"\de\d{6}|\w{60}\s", head)
     return not is_one_column and bool(re.search(_SIGN_OF_LOG, head))
 
 
@@ -81,13 +83,8 @@ class TextReader(Reader):
         passed, block = found
         sample = block.sample(block.start)
         head = sample[:_HEAD_BYTES]
-        if _may_be_log(self._titles, head):
-            from quantkit.files.logs.choosing import looks_like_log
-
-            if looks_like_log(
-                b"\n".join([*self._titles, *head.splitlines()[:_HEAD_LINES], b""]), len(self._titles)
-            ):
-                return False
+        if self._is_log(head):
+            return False
         for _ in range(passed + 1):
             next(self._blocks)
         self._blocks.put_back([block])
@@ -101,6 +98,15 @@ class TextReader(Reader):
             self._note(doubt)
         self._study(sample, self._titles[-1] if self._titles else b"")
         return True
+
+    def _is_log(self, head: bytes) -> bool:
+        """Whether the titles so far, and the text `head` after them, are more than plain numbers."""
+        if not _may_be_log(self._titles, head):
+            return False
+        from quantkit.files.logs.choosing import looks_like_log
+
+        lines = [*self._titles, *head.splitlines()[:_HEAD_LINES], b""]
+        return looks_like_log(b"\n".join(lines), len(self._titles))
 
     def _find_data(self) -> tuple[int, Block] | None:
         """How many whole blocks stand before the first line of data, and the block from that line on."""
@@ -118,6 +124,8 @@ class TextReader(Reader):
                     raise self._source.error(_INDEXED_HEADER, self._first_line)
                 if kind is Line.TITLE:
                     self._titles.append(line)
+                    if len(self._titles) == _MANY_TITLES and self._is_log(b""):
+                        return None
                 elif line.startswith(b"#"):
                     self._comments = [*self._comments[-3:], line]
                 if len(self._titles) == _MOST_TITLE_LINES or (self._titles and passed == _MOST_TITLE_BLOCKS):
@@ -145,13 +153,24 @@ class TextReader(Reader):
                 self._note(doubt)
         self._tabs_separate = not is_picked and (name.endswith(".tsv") or text_forms.is_tab_table(sample))
         self._long_numbers = text_forms.has_long_numbers(sample)
-        self._hex_digits = text_forms.hex_digits(sample)
+        self._hex_digits = text_forms.hex_digits(self._past_zeros(sample))
         self.holds_bits = self._hex_digits > 0
         self._commas = Commas.SEPARATE if decimal == "point" else None
         if decimal == "comma":
             self._commas = (
                 Commas.DECIMAL_IN_QUOTES if text_forms.separates_quoted_cells(sample) else Commas.DECIMAL
             )
+
+    def _past_zeros(self, sample: bytes) -> bytes:
+        """A sample that shows how values are written, which a run of zeros, as after a ReLU, does not."""
+        if sample[:_HEAD_BYTES].lstrip(_ZEROS):
+            return sample
+        for block in islice(self._blocks.ahead(), _MOST_TITLE_BLOCKS):
+            text = block.text()
+            if rest := text.lstrip(_ZEROS):
+                start = len(text[: -len(rest)].rstrip(b"0xX"))
+                return text[start : start + len(sample)]
+        return sample
 
     def _from_log(self, blocks: Iterator[Block], begun_on: int = 0) -> Tensor:
         from quantkit.files.logs.choosing import chosen_tensor
@@ -226,7 +245,11 @@ class TextReader(Reader):
             self._note(f"its addresses show values of {8 * size} bits, which are read as {dtype}")
         has_warned = False
         for scan, line in self._scans(self._blocks, scanned):
-            if (at := scan.report[field.SHORT_ROW_AT]) >= 0 and not has_warned:
+            if (
+                (at := scan.report[field.SHORT_ROW_AT]) >= 0
+                and not has_warned
+                and b"]" not in scan.block.data
+            ):
                 has_warned, line = True, line + scan.block.lines_before(at)
                 self._note(f"line {line} ends in a separator and may lack its last value")
             with np.errstate(over="ignore"):
@@ -276,7 +299,9 @@ class TextReader(Reader):
         if depth < 0:
             raise self._source.error("a ']' closes no '['; the start of the list is missing")
         if not count:
-            raise self._source.error("it is empty: it holds no numbers")
+            from quantkit.files.logs.tensor import PICK
+
+            raise self._source.error(Message("it is empty, but for any text: it holds no numbers", PICK))
 
     def _rest_as_log(self, blocks: Iterator[Block], line: int) -> Lookahead:
         """What began as plain numbers has a word, such as a closing "done". `blocks` start on `line`."""

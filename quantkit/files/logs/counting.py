@@ -50,6 +50,26 @@ class Counter:
     def expected(self, rule: Rule) -> int:
         return (rule.value(self.last) or 0) + rule.step(self.count)
 
+    def known_sizes(self) -> tuple[int, ...]:
+        """Those of the last axes, whose indices have gone back to 0, if each line has one value."""
+        return tuple(size for _, size in sorted(self._sizes.items())) if self.count == 1 else ()
+
+    def flat_index(self) -> int:
+        """What the next line's counter must be, with the axes of known size and the one before as one."""
+        sizes, flat = self.known_sizes(), 0
+        for index, size in zip(self._outer[len(self._outer) - len(sizes) :], sizes, strict=True):
+            flat = (flat + index) * size
+        return flat + self.expected(self.rules[0])
+
+    def pass_lines(self, lines: int) -> None:
+        """Move past lines that were found to go on in order."""
+        flat, indices = self.flat_index() + (lines - 1) * self.rules[0].step(self.count), list[int]()
+        for size in reversed(self.known_sizes()):
+            flat, index = divmod(flat, size)
+            indices.insert(0, index)
+        indices = [*self._outer[: len(self._outer) - len(indices)], flat, *indices]
+        self._outer, self.last = tuple(indices[:-1]), self.written(indices[-1]).encode()
+
     def rules_leading_to(self, line: Line) -> list[Rule]:
         if line.outer != self._outer:
             return self.rules if self._carried_axis(line) is not None else []

@@ -1,7 +1,10 @@
 """Memory as debuggers and dump tools print it: hexadecimal words, gdb's repeats, and Intel HEX."""
 
 import re
+from string import hexdigits
 from typing import NamedTuple
+
+import numpy as np
 
 from quantkit.files.text.tokens import TokenError, shown
 
@@ -17,8 +20,13 @@ _WORDS = re.compile(
 )
 _OCTAL = re.compile(rb"(?: [01][0-7]{5})+ *|(?=.* (?:0|3|2[67]))(?: [0-3][0-7]{2})+ *")
 _AS_CHARACTERS = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
+_DIGIT_VALUES = np.array(
+    [int(chr(byte), 16) if chr(byte) in hexdigits else 16 for byte in range(256)], np.uint8
+)
 _UNADDRESSED = re.compile(rb"((?:[\da-f]{2} +)+)\|.{0,18}")  # Zephyr's LOG_HEXDUMP
 INTEL_RECORD = re.compile(rb":[\dA-Fa-f]{10,}")
+#: The forms of memory without an address at the start of each line. The second is that of `xxd -p`.
+INTEL_HEX, DIGITS_ALONE = "Intel HEX records", "the line ends among hexadecimal digits"
 
 
 class Words(NamedTuple):
@@ -68,11 +76,24 @@ def without_characters(text: bytes) -> bytes | None:
     return match[1].rstrip() if match else None
 
 
+def are_digits_alone(text: bytes, *, after_more: bool) -> bool:
+    """Whether a line is bytes in hexadecimal, with nothing between them."""
+    if not re.fullmatch(rb"(?:[\da-fA-F]{2})++", text):
+        return False
+    return after_more or len(text) == 60 or (len(text) > 16 and bool(re.search(rb"(?i)[a-df]", text)))
+
+
+def check_decimal(text: bytes) -> None:
+    if padded := re.search(rb"(?<![^\s{,])0\d+\b", text):
+        raise TokenError(f"{shown(padded[0])} may be octal or binary; print it in decimal or hexadecimal")
+
+
 def expand_repeats(text: bytes) -> bytes:
     """What gdb's `print` shows, with each `<repeats 20 times>` written out."""
     if re.match(rb"[{ ]*[\"']", text):
         raise TokenError("gdb printed these bytes as a string, which may leave out the last; use print/d")
-    text = re.sub(rb"(?<=\d) '(?:\\\d+|\\?.)'", b"", text)
+    text = re.sub(rb"(?<=\d) '(?:\\\d+|\\?.)'|\[\d+\] = ", b"", text)
+    check_decimal(text)
     first, *rest = re.split(rb" <repeats (\d{1,18}) times>", text)
     done = bytearray(first)
     for times, following in zip(rest[::2], rest[1::2], strict=True):
@@ -113,3 +134,19 @@ class IntelRecords:
             raise TokenError(f"address {self._next:#x} is missing: this record starts at {address:#x}")
         self._next = address + len(data)
         return line[9:-2]
+
+    def run(self, text: bytes, at: int, width: int) -> tuple[bytes, int]:
+        """The data of the sound records of this `width` that come next in `text`, and how many they are."""
+        count, size = min((len(text) - at) // (width + 1), 1 << 12), (width - 11) // 2
+        if self._next is None or size <= 0:
+            return b"", 0
+        lines = np.frombuffer(text, np.uint8, count * (width + 1), at).reshape(count, width + 1)
+        digits = _DIGIT_VALUES.take(lines[:, 1 : 11 + 2 * size])
+        records = digits[:, ::2] << 4 | digits[:, 1::2]
+        addresses = self._base + (records[:, 1].astype(np.int64) << 8 | records[:, 2])
+        sound = (lines[:, 0] == ord(":")) & (lines[:, -1] == ord("\n")) & (digits.max(axis=1) < 16)
+        sound &= (records[:, 0] == size) & (records[:, 3] == 0) & (records.sum(axis=1, dtype=np.uint8) == 0)
+        sound &= addresses == self._next + size * np.arange(count)
+        count = count if sound.all() else int(sound.argmin())
+        self._next += size * count
+        return np.hstack([lines[:count, 9:-3], lines[:count, -1:]]).tobytes(), count

@@ -1,40 +1,12 @@
-"""The table of line forms: what may stand before a log's values, and how a line is taken apart."""
+"""The table of line forms, and how a line of a log is taken apart."""
 
 import re
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from quantkit.files.logs.prefixes import PREFIX, PREFIX_NAMES
 from quantkit.files.text import forms as text_forms
-
-_DATE = rb"(?:\d{4}[-/.]\d\d[-/.]\d\d[ T_]|\d\d[-/.]\d\d(?:[-/.]\d{2,4})? |(?:[A-Z][a-z]{2} +){1,2}\d\d? )"
-_CLOCK = rb"\d{1,4}:\d\d:\d\d(?:[.:]\d+(?:,\d{3}(?=\]))?|,\d{3}(?=\]| +\S))?"
-_TIME = _DATE + b"?" + _CLOCK + rb"(?:Z|[+-]\d\d:?\d\d| [AP]M)?"
-_LEVEL = rb"(?:INFO?|DEBUG|DBG|WARN(?:ING)?|TRACE|VERBOSE)"
-_TAG = rb"(?P<tag>[^\s:][^:]{0,40}?) *:(?: |$)"
-
-#: What a logger or a terminal puts before each line. Several may follow one another.
-PREFIXES = {
-    "timestamps": rb"\[%s(?: \d{4})?\]:?|%s(?: ?-?>|:| [-|])?(?=\s|$)" % (_TIME, _TIME),
-    "uptimes": rb"\[ *\d+\.\d+\](?= +(?:[^\s\[\],]|\[ *[A-Za-z]))|\[  +\d+\.\d{6}\]$|\[ *\d+ ?m?s\]"
-    rb"|\[ *\d+\](?= *(?:<|\[[A-Z]|(?!nan|inf|NaN|Inf)[A-Za-z_]{2}))",
-    "ESP-IDF prefixes": rb"[EWIDV] \([\d:.]+\) " + _TAG,
-    "Zephyr prefixes": rb"<(?:err|wrn|inf|dbg)> " + _TAG,
-    "logcat prefixes": rb"(?:\d+[ -]+\d+ +[VDIWEF] |[VDIWEF]/)(?P<tag>[^:(]{1,40}?) *(?:\( *\d+\))?:(?: |$)",
-    "RTT prefixes": rb"\d\d?>(?=\s|$)",
-    "source positions": rb"[IWEFD]\d{0,8} [\d:. ]*\[?[\w./:-]+:\d+\]|\[[\w./-]+:\d+\](?: \w+\(\):)?",
-    "log levels": rb"\[(?:%s|[IDWV]) *\]:?|%s(?::| -)?(?= )|[IDW]:(?= )" % (_LEVEL, _LEVEL),
-    "quotation marks": rb">(?= |$)",
-}
-# One pattern for all. Each alternative is a group named by its place, as is its tag.
-_PREFIX = re.compile(
-    rb"[ \t]*(?:%s)"
-    % b"|".join(
-        b"(?P<form%d>%s)" % (place, pattern.replace(b"<tag>", b"<form%dtag>" % place))
-        for place, pattern in enumerate(PREFIXES.values())
-    )
-)
-_PREFIX_NAMES = {f"form{place}": name for place, name in enumerate(PREFIXES)}
 
 
 class Form(NamedTuple):
@@ -48,7 +20,8 @@ class Form(NamedTuple):
 
 
 _NAME = rb"(?P<label>(?:[A-Za-z_\x80-\xff][^\[\]=]{0,80}?)?) *"
-_IS = rb" *(?:=>?|:|->) *"
+_IS = rb" *(?:=>?|:|->|(?<= )is |\xef\xbc\x9a) *"
+_SHAPE = rb"(?:torch\.Size\(\[[\d, ]+\]\)|\((?:\d+, *)+\d*\))"
 #: The first that matches is taken. Those after it have a label or nothing before the values.
 FORMS = [
     Form(name, re.compile(pattern))
@@ -57,7 +30,18 @@ FORMS = [
         ("addresses", rb"0x(?P<address>[\da-fA-F]+)(?: <.*?>)?:(?=\s)"),
         ("addresses", rb"(?P<address>[\da-fA-F]{8,16}|0[\da-fA-F]{2,6})(?::| =)(?=\s)"),
         ("addresses", rb"(?:0x)?(?P<address>[\da-f]{8,16})(?=  +[\da-f]{2} .*\|)"),
-        ("offsets", rb"(?P<address>0{6,8})(?= +\S)(?! +[\da-fA-F]{6}\b(?<=^.{13}))"),
+        # A first word that is as wide as the second is a value.
+        (
+            "offsets",
+            rb"(?P<address>0{6}(?! [\da-fA-F]{6}\b)|000[0-7]{4}(?! \d{7}\b)|0{8}(?! \w{8}\b))(?= +\S)",
+        ),
+        # gdb's `print` and `display`; a count or a shape on the same line as the values.
+        ("labels", rb"(?P<label>\$\d+) = (?=[{\"'])"),
+        ("labels", rb"(?P<label>\d+ (?:[a-z]+ )?(?:values|elements|outputs|samples|bytes|floats)): +(?=\S)"),
+        (
+            "labels",
+            rb"(?P<label>(?:[A-Za-z_][\w ./]*:? )?%s(?: [\w.]+)?) (?=(?:tensor\(|array\()?\[)" % _SHAPE,
+        ),
         # ExecuTorch's runners number their outputs, and then each one's elements.
         ("indices", rb"(?P<label>Output\[\d+\])\[(?P<index>\d+)\]: \(\w+\) *"),
         (
@@ -68,8 +52,10 @@ FORMS = [
             + rb"(?:\([a-z]\w+\) *)?",
         ),
         ("indices", _NAME + rb"\[ *(?P<index>\d+)\][ \t]+(?=[-+.\d]|nan|inf)"),
-        ("indices", rb"(?P<index>\d+)(?: *(?::(?!\d\d:)|=>?|->)|\)(?=\s+\S)) *"),
-        ("numbered labels", rb"(?P<label>[A-Za-z_][\w ]{0,40}?) +#?(?P<index>\d+)" + _IS),
+        ("indices", rb"(?P<index>\d+)(?: *(?::(?!\d\d:)|=>?|->)|\)(?=\s*[-+.\w])) *"),
+        ("indices", _NAME + rb"\[ *(?P<index>\d+) *(?:\.\.|:|-) *\d+\]" + _IS),
+        ("indices", rb"(?P<label>(?i:row|line)) *#?(?P<index>\d+)" + _IS),
+        ("numbered labels", rb"(?P<label>[A-Za-z_][\w ]{0,40}?)(?: +#?|\(|_)(?P<index>\d+)\)?" + _IS),
     ]
 ]
 
@@ -87,19 +73,29 @@ _LOOKED_AT = 512  # bytes of a line that decide what it is; the scanner checks t
 
 _LABEL_END = re.compile(rb"(?s).*(?:=>?|:|->|\xef\xbc\x9a)")
 _WORDS_BEFORE = re.compile(
-    rb"[A-Za-z_][^\[{]*?(?= *[\[{])|[A-Za-z_][\w/.-]*(?: +[A-Za-z_][\w/.-]*)*(?=[ \t])"
+    rb"\[(?!(?i:nan|inf))[A-Za-z_][\w ./-]*\](?= )|[A-Za-z_][^\[{]*?(?= *[\[{])"
+    rb"|[A-Za-z_][\w/.-]*(?: +[A-Za-z_][\w/.-]*)*(?=[ \t])"
 )
 _PRINTED_SIZES = re.compile(rb"(?P<label>.*?tensor\(sizes=\[[\d, ]*\]), *")
 _PRINTED_KEYWORDS = re.compile(rb"(?:^|(?<=\]),) *(?:dtype|device|grad_fn|requires_grad|shape|size)=.*\)$")
-_LABEL_WITH_VALUES = re.compile(rb"[:=] *[-+]?[\d.]+[ ,]+[-+]?[\d.]+[ ,]|[:=] *\[[^\]]*[-.]")
-_CLOSING_WORD = re.compile(rb"(?i)(?<=[\d\],])\s+(?:done|end|ok)[.!]?$")
+_LABEL_WITH_VALUES = re.compile(
+    rb"[:=] *[-+]?[\d.]+[ ,]+[-+]?[\d.]+[ ,]|[:=] *\[[^\]]*[-.]"
+    rb"|^[-+]?[\d.]+(?:[ ,]+[-+]?[\d.]|[ ,]*[EWID] \()"
+)
+_CLOSING_WORD = re.compile(rb"(?i)(?<=[\d\],])(?:\s+(?:done|end|ok)[.!]?|\s+\([\d.]+ ?[mu]?s\)|\s*`+)$")
+_AXES = re.compile(rb"(?i)(?:\b|_)(?:shapes?|dims?|dimensions?|sizes?|strides?)(?:->data)?$")
 _FACTS = re.compile(
     rb"(?i)(?:\b|_)(?:shapes?|dims?|dimensions?|sizes?|len|length|count|rank|strides?|scales?|zero.?points?|zp"
     rb"|exponents?|quantization|min|max|mean|std|range|time|date|version|heap|arena|mac|id|crc|checksum)\W*$"
 )
 #: Where a line such as `y[0]=5, y[1]=6` goes on to its next element.
-ANOTHER_ELEMENT = re.compile(rb"(?<=[\d.])[ \t,;]+(?=[\w.>-]{0,80}\[ *\d+ *\] *[=:])")
+ANOTHER_ELEMENT = re.compile(rb"(?<=[\d.])[ \t,;]+(?=[\w.>-]{0,80}\[ *\d+ *\](?: *[=:]| +[-+.\d]))")
 _GDB_CHARACTER = re.compile(rb"(?<=\d) '(?:\\\d+|\\?.)'")
+# A shape and a type, a shape such as 3x4, a numbered rule, and a line of source as gdb lists it.
+_TEXT_WITH_NUMBERS = re.compile(
+    rb"\([\d, ]+\),? +[A-Za-z][\w.]*$|[1-9]\d*(?: ?x ?\d+)+$|[-=*]{2,} \d+ [-=*]{2,}$"
+    rb"|\d+\t\s*(?:\}$|[A-Za-z_].*[;{}]$)"
+)
 MOST_SIZES = 6  # a longer list of numbers is not a shape, or another fact about a tensor
 
 
@@ -129,6 +125,10 @@ class Line:
     values: bytes = b""
     values_at: int = 0
 
+    def writer(self) -> tuple[object, ...]:
+        """What is the same in all lines from one part of a program."""
+        return self.prefixes, self.tag
+
     def count(self) -> int:
         return len(words(self.values))
 
@@ -155,8 +155,10 @@ def hex_digits(values: bytes) -> int:
 
 def is_bare_hex(values: bytes) -> bool:
     """Whether these can only be hexadecimal words, such as `05 fa`, and not a header such as `f1 f2`."""
-    if not hex_digits(values) or _are_numbers(values):
+    if not hex_digits(values):
         return False
+    if _are_numbers(values):
+        return bool(re.search(rb"(?i)\b\de\d{6}\b", values))  # 3e800000 is the float 0.25
     return (
         not re.fullmatch(rb"(?:[a-fA-F]\d[ \t,]*){1,7}|(?:[a-fA-F]+[ \t,]*?){1,3}", values[:64])
         or b"ff" in values
@@ -166,10 +168,10 @@ def is_bare_hex(values: bytes) -> bool:
 def without_prefixes(raw: bytes) -> Line:
     """A line of which only the prefixes have been looked at."""
     line, at = Line(raw), 0
-    while prefix := _PREFIX.match(raw, at):
+    while prefix := PREFIX.match(raw, at):
         group, at = str(prefix.lastgroup), prefix.end()
-        line.prefixes += (_PREFIX_NAMES[group],)
-        if f"{group}tag" in _PREFIX.groupindex:
+        line.prefixes += (PREFIX_NAMES[group],)
+        if f"{group}tag" in PREFIX.groupindex:
             line.tag, line.tag_at = prefix[f"{group}tag"], prefix.start(f"{group}tag")
             break
     body = raw[at:].lstrip()
@@ -182,7 +184,7 @@ def take_apart(raw: bytes, open_form: Form | None = None) -> Line:
     """What a line is. `open_form` is tried first: within a dump, any line can be told by its address."""
     line = without_prefixes(raw)
     body = line.body
-    if not body.strip(b",;\"' \t\x1a") or body.startswith((b"```", b"~~~")):
+    if not body.strip(b",;\"' \t\x1a") or re.fullmatch(rb"(?:```+|~~~+) ?[A-Za-z+]*", body):
         line.kind, line.form = Kind.BLANK, "a Markdown fence" if body[:1] in (b"`", b"~") else ""
     elif body.startswith(b"#") and not text_forms.find_bad_value(body):
         line.kind = Kind.COMMENT
@@ -196,6 +198,7 @@ def _take_form(line: Line, form: Form) -> bool:
     if not match:
         return False
     parts, values = match.groupdict(), line.body[match.end() :]
+    values = _CLOSING_WORD.sub(b"", values) if form.name == "labels" else values
     if "index" in parts:
         is_one = len(words(values[:_LOOKED_AT])) == 1
         if form.name == "numbered labels" and not (is_one and _are_numbers(values)):
@@ -203,14 +206,15 @@ def _take_form(line: Line, form: Form) -> bool:
         # After `name[3] =`, one word stands where a value should, whatever it is.
         if not (
             _holds_values(ANOTHER_ELEMENT.split(values[: _LOOKED_AT + 1])[0])
-            or (is_one and parts.get("label") and parts["index"] != b"0")
+            or (is_one and parts.get("label", b"In") not in (b"", b"In") and parts["index"] != b"0")
         ):
             return False
-        if _FACTS.search(parts.get("label", b"")) or len(parts["index"]) > 18:
+        facts = _FACTS if form.name == "numbered labels" else _AXES
+        if facts.search(parts.get("label", b"")) or len(parts["index"]) > 18:
             return False
-    counter = "index" if "index" in parts else "address"
     line.kind, line.form, line.label = Kind.VALUES, form.name, parts.get("label", b"")
-    line.counter, line.counter_at = parts[counter], line.values_at + match.start(counter)
+    for counter in parts.keys() & {"index", "address"}:
+        line.counter, line.counter_at = parts[counter], line.values_at + match.start(counter)
     line.outer = tuple(map(int, re.findall(rb"\d{1,18}", parts.get("outer", b""))))
     line.values, line.values_at = _GDB_CHARACTER.sub(b"", values), line.values_at + match.end()
     return True
@@ -218,12 +222,10 @@ def _take_form(line: Line, form: Form) -> bool:
 
 def _take_label(line: Line) -> None:
     """Settle a line that has no index or address: it is values, a label and values, or text."""
-    body = (
-        _CLOSING_WORD.sub(b"", line.body) if line.body[-1:] > b"9" or line.body[-1:] in b".!" else line.body
-    )
+    body = line.body if line.body[-1:].isdigit() else _CLOSING_WORD.sub(b"", line.body)
     head = _PRINTED_KEYWORDS.sub(b"", body[:_LOOKED_AT].partition(b" #")[0])
     is_printout_end = not head and not body.startswith((b"shape", b"size"))
-    if is_printout_end or _holds_values(body):
+    if is_printout_end or (_holds_values(body) and not _TEXT_WITH_NUMBERS.match(body)):
         line.kind, line.values = Kind.VALUES, body
         return
     end = _PRINTED_SIZES.match(head) or _LABEL_END.match(head) or _WORDS_BEFORE.match(head)
@@ -240,14 +242,12 @@ def _take_label(line: Line) -> None:
 
 
 def _is_label_of(label: bytes, values: bytes, has_mark: bool) -> bool:
-    if label.startswith(b"$") and re.match(rb"[{\"']", values):  # gdb's `print`
-        return True
     if not _holds_values(values) or _LABEL_WITH_VALUES.search(label):
         return False
     count, is_open = len(words(values[:_LOOKED_AT])), values.count(b"[") > values.count(b"]")
     if count <= MOST_SIZES and not is_open and _FACTS.search(label):
         return False
-    if not has_mark:
+    if not has_mark and not label.endswith(b"]"):
         return count > 2 or values.startswith((b"[", b"{")) or (count == 2 and b"." in values)
     return count > 1 or is_open or not re.search(rb"[:=] *[-+\[(]?\d", label)
 
@@ -278,8 +278,10 @@ def _holds_values(text: bytes) -> bool:
 
 
 def _may_be_values(body: bytes) -> bool:
-    if body.endswith(b":") or re.match(rb"\([\d, ]+\),? +[A-Za-z]", body):
+    if body.endswith(b":") or _TEXT_WITH_NUMBERS.match(body):
         return False
+    if body == b"ovf":  # Arduino's word for a large float
+        return True
     if text_forms.is_binary(body):
         return len(body) < 4 or bool(re.search(rb"\d[ ,]+-?\d|^[-\d\0]+$", body))
     if text_forms.classify(body) is text_forms.Line.DATA:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 
 from quantkit.errors import Hint, Message
 from quantkit.files.logs import dumps, forms
@@ -34,16 +35,16 @@ class Growing:
         #: The digits in each word, while all lines could be hexadecimal, and whether one surely is.
         self.hex_digits, self.is_bare_hex = forms.hex_digits(first.values), False
         self._first_hex = b"", 0
-        self._records = dumps.IntelRecords() if first.form == "Intel HEX records" else None
+        self.records = dumps.IntelRecords() if first.form == dumps.INTEL_HEX else None
         self._written_line, self._second_start, self._second_line = tensor.line, 0, 0
         self._last_values, self._repeats = b"", False
         self._has_bare_lines = self._has_ended = False
         tensor.tag, tensor.label = first.tag, first.label
         if first.form in ("addresses", "offsets"):
             mark = rb"(?= |$)" if first.form == "offsets" else rb"(?::| =|(?=  )|$)"
-            self.form = Form(
-                first.form, re.compile(rb"(?P<address>[\da-fA-F]{%d})" % len(first.counter) + mark)
-            )
+            # An address gains a digit when it must, as od's does at 2 MiB.
+            address = rb"(?P<address>(?:[1-9a-f][\da-f]?)?[\da-fA-F]{%d})" % len(first.counter)
+            self.form = Form(first.form, re.compile(address + mark))
 
     def takes(self, line: Line, after_text: bool) -> bool:
         """Whether a line of values is more of this tensor, and not the start of another."""
@@ -51,7 +52,7 @@ class Growing:
         if (
             self._has_ended
             or (line.tag and line.tag != first.tag)
-            or (self._records and line.form != first.form)
+            or (first.form in (dumps.INTEL_HEX, dumps.DIGITS_ALONE) and line.form != first.form)
         ):
             return False
         if not line.form:
@@ -90,6 +91,7 @@ class Growing:
             self.write(values, number)
             self._last_values = values
         self.lines += 1
+        tensor.crash = None  # the program went on
 
     def write(self, values: bytes, number: int, lines: int = 0) -> None:
         """Keep text that starts on line `number` and holds `lines` line ends."""
@@ -103,10 +105,8 @@ class Growing:
         self.write(values, number, lines)
         self.lines += rows
         self._last_values = values[-4096:].rstrip().rpartition(b"\n")[2]
-        if counter := self.counter:
-            rule = counter.rules[0]
-            last = counter.expected(rule) + (rows - 1) * rule.step(counter.count)
-            counter.last = counter.written(last).encode()
+        if self.counter:
+            self.counter.pass_lines(rows)
 
     def repeat(self) -> None:
         """Take note of a `*`, which stands for copies of the last line up to the next address."""
@@ -114,10 +114,13 @@ class Growing:
         self.tensor.dropped["`*` lines, which were filled in"] = None
 
     def _values(self, line: Line, number: int, following: bytes) -> bytes:
-        if self._records:
-            self.tensor.word_size, data = 1, self._records.data(line.values)
-            self._has_ended = self._records.has_ended
+        if self.records:
+            self.tensor.word_size, data = 1, self.records.data(line.values)
+            self._has_ended = self.records.has_ended
             return data
+        if line.form == dumps.DIGITS_ALONE:
+            self.tensor.word_size = 1
+            return line.values
         if self.form and line.counter:
             return self._dumped_values(line, following)
         if line.counter:
@@ -156,6 +159,8 @@ class Growing:
             raise TokenError(f"{shown(line.values.strip())} is not hexadecimal words like those above it")
         if words:
             self._settle_byte_order(line, words)
+        elif line.body.startswith(b"0x"):
+            dumps.check_decimal(line.values)
         self.words = words
         self._count(line, words.size() if words else line.count())
         return words.text if words else line.values
@@ -204,7 +209,9 @@ class Growing:
     def _end_at(self, counter: Counter, line: Line) -> None:
         """od and hexdump end with the size alone. They pad the last word, which may then be too long."""
         self._has_ended = True
-        for rule in counter.rules:
+        # The only line need not have been full, so it did not show how wide the values are.
+        others = [Rule(8, width) for width in (1, 2, 4, 8) if self.lines == 1 and not self.words]
+        for rule in others + counter.rules:
             end, start = rule.value(line.counter), rule.value(counter.first) or 0
             if end is not None and 0 <= counter.expected(rule) - end < max(self.tensor.word_size, rule.width):
                 self.tensor.size, counter.rules = end - start, [rule]
@@ -215,8 +222,9 @@ class Growing:
         tensor, first, last_line = self.tensor, self.first, self._written_line
         if self.second and not self.second.form and self._starts_with_heading(self.second):
             self._drop_first_line(self.second)
-        elif self.lines == 1 and (first.label or first.tag) and first.form != "indices" and not self.form:
-            tensor.is_scalar = first.count() == 1 and b"<" not in first.values
+        elif self.lines == 1 and (first.label or first.tag) and not self.form:
+            may_be_tensor = first.form == "indices" and not forms.is_fact(first.label)
+            tensor.is_scalar = first.count() == 1 and b"<" not in first.values and not may_be_tensor
         if self.counter:
             self._finish_counting(self.counter)
         if self.is_bare_hex:
@@ -230,12 +238,28 @@ class Growing:
             if self.is_little_endian is None and tensor.word_size > 2:
                 tensor.refuse(tensor.line, "nothing shows the order of the bytes in these words; use xxd -g1")
             tensor.word_size = 1
-        if self._repeats or (self._records and not self._has_ended):
+        if self._repeats or (self.records and not self._has_ended):
             tensor.refuse(last_line, "the dump stops before its last line, so it is cut short")
-        elif first.form == "offsets" and not self._has_ended:
-            tensor.doubts.append(Message("the dump lacks its last line, the size, and may be cut short"))
+        tensor.doubts += map(Message, self._doubts())
         tensor.shape = tensor.shape or printed_shape([*tensor.above, tensor.label])
         return tensor
+
+    def _doubts(self) -> Iterator[str]:
+        first, counter = self.first, self.counter
+        if self.form and counter and not first.body.startswith(b"0x"):
+            is_like_hexdump = first.body.endswith(b"|") and first.body[len(first.counter) :].startswith(b"  ")
+            if (first.form == "offsets" or is_like_hexdump) and not self._has_ended:
+                yield "the dump lacks its last line, the size, and may be cut short"
+            if 0 < int(first.counter, 16) < 0x1000 and len(first.counter) > 5:
+                yield f"the dump starts at offset {first.counter.decode()}, so its first lines may be missing"
+        is_padded = self.hex_digits and re.search(rb"\b0\d", first.values) and first.values.strip(b"0, ")
+        if is_padded and not self.is_bare_hex and not self.form and not self.tensor.is_plain:
+            yield "its padded numbers are read as decimal; if they are hexadecimal, put 0x before each"
+        has_mark = first.body[len(first.label) :].lstrip()[:1] != first.values[:1]
+        is_numbered = _NUMBERED_THINGS.search(first.label) and re.match(rb"\d\d? ", first.values)
+        is_port = re.search(rb"(?i)puts?$", first.label) and not first.values.startswith((b"0 ", b"1 "))
+        if self.tensor.label and is_numbered and not has_mark and not is_port:
+            yield f"the number after {shown(first.label)} is read as a value; if it is none, add a colon"
 
     def _finish_counting(self, counter: Counter) -> None:
         tensor, first = self.tensor, self.first
@@ -264,6 +288,7 @@ class Growing:
                 return False
             fills = count != below == math.prod(map(int, forms.words(values))) and self.lines == 2
             is_other_kind = values.startswith(b"(") and not second.values.startswith(b"(")
+            is_other_kind |= count > 1 and not re.search(rb"[\[\]()]", second.values) and values[-1:] == b"]"
             return (is_other_kind and b"," in values) or fills or second.values.startswith(b"[[")
         is_data = bool(_NAMES_OF_DATA.search(self.first.label))
         if count == 1:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from quantkit.arrays import MAX_RANK
+from quantkit.files.logs.forms import Kind, Line
 
 _SIZES = rb"(\d{1,12}(?:(?: ?[x*] ?|, *| +)\d{1,12})*)(?![.\d])"
 # The first says outright what it is. The others might be anything, so they count only if they fit.
@@ -18,6 +19,13 @@ _CRASH = (
     rb"|watchdog|\bwdt\b|stack (?:overflow|smashing)|brownout|^rst:"
     rb"|^\W*(?:fatal|error|exception)\b(?! *[:=] *[\d.]+$)"
     rb"|(?<!\b0 )\bfailed\b(?!\W+0\b)|cannot access memory|bus error|illegal instruction|truncated"
+)
+_LOSS = (
+    rb"(?i)\d+ (?:log )?messages? dropped|dropped \d+ (?:log )?messages|message repeated|identical \d+ line"
+)
+_SYSTEM_TAGS = re.compile(
+    rb"(?i)(?:wifi|phy|bt|nimble|esp|heap|task_wdt|main_task|gpio|uart|i2[cs]|spi|usb|mqtt|dhcp|net_\w+|kernel"
+    rb"|systemd|chatty|art|ActivityManager)(?:[-_.].*)?"
 )
 _CLOSING = (
     rb"(?i)done|end|eof|finish|complete|\bok|success|exit|bye|pass|ready|stop|halt|idle|sleep|^\W+$|[$#>)]$"
@@ -46,6 +54,19 @@ def printed_shape(lines: Sequence[bytes]) -> PrintedShape | None:
 
 def tells_of_crash(text: bytes) -> bool:
     return bool(re.search(_CRASH, text))
+
+
+def tells_of_loss(text: bytes) -> bool:
+    """Whether a logger says that it left lines out."""
+    return bool(re.search(_LOSS, text))
+
+
+def is_from_system(line: Line) -> bool:
+    """Whether a line is the operating system's or a driver's, or a warning, as may turn up anywhere."""
+    if not line.tag:
+        return bool(re.match(rb"\[[ \d]{5}\.\d{6}\] ", line.raw)) and line.kind is not Kind.VALUES
+    is_warning = re.search(rb"\b[WE](?: \([\d:.]+\) | |/)$|<(?:wrn|err)> $", line.raw[: line.tag_at])
+    return bool(_SYSTEM_TAGS.fullmatch(line.tag) or (is_warning and line.kind is not Kind.VALUES))
 
 
 def may_close(text: bytes) -> bool:

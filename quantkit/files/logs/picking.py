@@ -80,7 +80,8 @@ class Columns:
         #: None for blanks. The first row settles it, with how many cells a row has.
         self._separator: str | None = None
         self._width = 0
-        self._has_prefixes = self._is_uneven = False
+        #: Matches a line end, and then the last row's prefixes with any digits.
+        self._prefix, self._is_uneven = "", False
         self._closing: tuple[str, int] | None = None
 
     def of(self, lines: list[str]) -> list[str]:
@@ -99,7 +100,12 @@ class Columns:
     def _even_rows(self, lines: list[str]) -> list[str] | None:
         """The usual case, quickly: nothing but rows like the first."""
         text = "\n".join(lines)
-        if self._has_prefixes or any(sign in text for sign in '"#[({') or not lines:
+        if self._prefix:
+            text, count = re.subn(self._prefix, "\n", f"\n{text}")
+            if count != len(lines):
+                return None
+            lines = text[1:].split("\n")
+        if any(sign in text for sign in '"#[({') or not lines:
             return None
         separator, pick, width = self._separator, self._pick, self._width
         rows = [
@@ -115,7 +121,7 @@ class Columns:
         prefix = taken.raw[: taken.values_at].rstrip()
         if not taken.prefixes or (taken.prefixes == ("timestamps",) and prefix[-1:].isalnum()):
             return line
-        self._has_prefixes = True
+        self._prefix = r"\n" + re.sub(r"\d+", r"\\d+", re.escape(_decoded(prefix))) + " *"
         self._tensor.dropped.update(dict.fromkeys(taken.prefixes))
         return _decoded(taken.body)
 

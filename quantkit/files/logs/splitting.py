@@ -7,9 +7,9 @@ from typing import IO
 
 import numpy as np
 
-from quantkit.errors import Message
+from quantkit.errors import Hint, Message
 from quantkit.files.logs import dumps, forms, headings
-from quantkit.files.logs.alike import take_alike
+from quantkit.files.logs.alike import KnownText, take_alike
 from quantkit.files.logs.forms import Kind, Line
 from quantkit.files.logs.growing import Growing
 from quantkit.files.logs.tensor import PICK, Tensor
@@ -17,9 +17,16 @@ from quantkit.files.text import forms as text_forms
 from quantkit.files.text.blocks import Block
 from quantkit.files.text.tokens import shown
 
-_ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\n]*\a|\([A-Z])|(?:\xe2\x90\x9b|\^\[)\[[\d;]*m")
+# Each with a byte that is in every match. The later ones are how editors and monitors show the escape.
+_COLOURS = [
+    (b"\x1b", re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\n]*\a|\([A-Z])")),
+    (b"\x9b", re.compile(rb"\xe2\x90\x9b\[[\d;]*m")),
+    (b"^", re.compile(rb"\^\[\[[\d;]*m")),
+]
 _STRAY_NULS = re.compile(rb"(?<![\w.+-])\0+|\0+(?![\w.\0])")
 _WORTH_A_KERNEL = 1 << 14  # bytes; below this, loading the kernel takes longer than the lines do
+_LINES_ABOVE = 4
+_MOST_STRAY = 16  # messages in a row, after which a tensor has ended
 _SAMPLE = 1 << 11
 
 
@@ -37,10 +44,14 @@ class Splitter:
         self.take_apart: Callable[[bytes, forms.Form | None], Line] = forms.take_apart
         self._growing: Growing | None = None
         self._done: list[Tensor] = []
-        self._above: deque[bytes] = deque(maxlen=4)
+        self._above: deque[bytes] = deque(maxlen=_LINES_ABOVE)
         #: The lines of text since the last values: how many, and the last with its number.
         self._since, self._last_text = 0, (Line(b""), 0)
         self._number = 1
+        #: Who wrote the growing tensor's heading.
+        self._heading_writer: tuple[object, ...] = ()
+        self._strays = 0
+        self._known_text = KnownText()
 
     def begin(self, number: int) -> None:
         """Start on line `number`, within a tensor whose earlier lines were plain numbers."""
@@ -60,15 +71,17 @@ class Splitter:
                 )
             if not text.isascii():
                 text = text.replace("\ufeff".encode(), b" ")
-            for name, pattern, signs in (
-                ("colour codes", _ESCAPES, b"\x1b\x9b^"),
-                ("NUL bytes", _STRAY_NULS, b"\0"),
-            ):
-                if any(sign in text for sign in signs):
-                    self.binary_excess += text.count(0) // 2 if pattern is _STRAY_NULS else 0
-                    text, count = pattern.subn(b"", text)
-                    self.dropped.update({name: None} if count else {})
+            for sign, pattern in _COLOURS:
+                text = self._without("colour codes", pattern, text) if sign in text else text
+            if b"\0" in text:
+                self.binary_excess += text.count(0) // 2
+                text = self._without("NUL bytes", _STRAY_NULS, text)
             yield text
+
+    def _without(self, name: str, pattern: re.Pattern[bytes], text: bytes) -> bytes:
+        text, count = pattern.subn(b"", text)
+        self.dropped.update({name: None} if count else {})
+        return text
 
     def split(self, blocks: Iterable[Block]) -> Iterator[Tensor]:
         unfinished: Line | None = None  # a line that its block did not hold whole
@@ -86,14 +99,8 @@ class Splitter:
                     line = self._take(text, at, end)
                 unfinished = line if end == len(text) else None
                 at, self._number = end + 1, self._number + (not unfinished)
-                growing = self._growing
-                is_settled = (
-                    line.kind is Kind.VALUES and growing and growing.lines > 1 and not growing.tensor.fault
-                )
-                if is_settled and len(text) >= _WORTH_A_KERNEL and self.take_apart is forms.take_apart:
-                    assert growing
-                    at, lines = take_alike(growing, line, text, at, self._number, out)
-                    self._number += lines
+                if not unfinished and len(text) >= _WORTH_A_KERNEL and self.take_apart is forms.take_apart:
+                    at = self._pass_over_alike(line, text, at, out)
                 if self._done:
                     yield self._done.pop()
             if self.binary_excess > 1 << 16:
@@ -102,22 +109,34 @@ class Splitter:
             self._check_end(self._growing, unfinished)
             yield self._growing.finish()
 
+    def _pass_over_alike(self, line: Line, text: bytes, at: int, out: np.ndarray) -> int:
+        growing, lines = self._growing, 0
+        if line.kind is Kind.VALUES and growing and growing.lines > 1 and not growing.tensor.fault:
+            at, lines = take_alike(growing, line, text, at, self._number, out)
+        elif line.kind is Kind.TEXT and self._since > _LINES_ABOVE:
+            at, lines = self._known_text.skip(line, text, at, kept=_LINES_ABOVE)
+            self.text_lines, self._since = self.text_lines + lines, self._since + lines
+        self._number += lines
+        return at
+
     def _take(self, text: bytes, at: int, end: int) -> Line:
         growing, raw = self._growing, text[at:end]
         line = self.take_apart(raw, growing.form if growing else None)
         if line.kind is Kind.BLANK:
             self.dropped.update({line.form: None} if line.form else {})
             return line
-        if line.kind is not Kind.VALUES or b"|" in line.values:
+        if line.kind is not Kind.VALUES or b"|" in line.values or line.body.isalnum():
             self._look_again(line)
         if line.body == b"*" and growing and growing.form:
             growing.repeat()
+        elif growing and self._is_stray(line, growing.first):
+            self._take_stray(line, growing.tensor)
         elif line.kind is not Kind.VALUES:
             self._take_text(line)
         else:
             if not (growing and growing.takes(line, after_text=self._since > 0)):
                 growing = self._start(line, text[at : at + _SAMPLE])
-            self._since = 0
+            self._since = self._strays = 0
             self._above.clear()
             if line.form == "indices" and b"[" in line.values and forms.ANOTHER_ELEMENT.search(line.values):
                 self._take_elements(growing, line)
@@ -129,7 +148,12 @@ class Splitter:
         """Recognise the lines of memory that have no address at their start."""
         growing = self._growing
         if dumps.INTEL_RECORD.fullmatch(line.body):
-            line.kind, line.form, line.label, line.values = Kind.VALUES, "Intel HEX records", b"", line.body
+            line.kind, line.form, line.label, line.values = Kind.VALUES, dumps.INTEL_HEX, b"", line.body
+        elif not line.counter and dumps.are_digits_alone(
+            line.body,
+            after_more=bool(growing and growing.first.form == dumps.DIGITS_ALONE and not self._since),
+        ):
+            line.kind, line.form, line.values = Kind.VALUES, dumps.DIGITS_ALONE, line.body
         elif not line.counter and b"|" in line.body and (values := dumps.without_characters(line.body)):
             line.kind, line.form, line.values = Kind.VALUES, "", values
         elif growing and not self._since and not line.counter:
@@ -137,6 +161,34 @@ class Splitter:
             is_more_gdb = growing.first.label.startswith(b"$") and b"<repeats" in line.body
             if (is_more_hex and growing.is_bare_hex) or is_more_gdb:
                 line.kind, line.values = Kind.VALUES, line.body
+
+    def _is_stray(self, line: Line, first: Line) -> bool:
+        """Whether a line among a tensor's values is another part of the system's, and so no heading."""
+        if (
+            self._since
+            or self._strays == _MOST_STRAY
+            or line.writer() in (first.writer(), self._heading_writer)
+        ):
+            return False
+        return headings.is_from_system(line) and not (
+            line.kind is Kind.VALUES and line.count() > forms.MOST_SIZES
+        )
+
+    def _take_stray(self, line: Line, tensor: Tensor) -> None:
+        line.kind, self._strays = Kind.TEXT, self._strays + 1
+        tensor.dropped["other modules' messages"], tensor.is_plain = None, False
+        self._above.append(line.body[:512])
+        self._check_program(line, tensor)
+
+    def _check_program(self, line: Line, tensor: Tensor) -> None:
+        """Take note of what the line after the values says of them."""
+        if headings.tells_of_loss(line.body):
+            tensor.refuse(self._number, _lost_lines(line))
+        elif headings.tells_of_crash(line.body):
+            tensor.crash = (
+                Message(f"{shown(line.body)} follows the values, so they may be cut short"),
+                self._number,
+            )
 
     def _take_elements(self, growing: Growing, line: Line) -> None:
         """Add a line such as `y[0]=5, y[1]=6` an element at a time."""
@@ -149,13 +201,19 @@ class Splitter:
             growing.add(element, self._number)
 
     def _start(self, line: Line, sample: bytes) -> Growing:
+        before, number = self._last_text
         if self._growing:
+            self._doubt_the_end(self._growing, line)
             self._done.append(earlier := self._growing.finish())
             if earlier.is_scalar:  # it was one more line of the heading
-                self._above = deque([*earlier.above, self._growing.first.body, *self._above], maxlen=4)
+                self._above = deque(
+                    [*earlier.above, self._growing.first.body, *self._above], maxlen=_LINES_ABOVE
+                )
         at = self.store.tell()
         tensor = Tensor(self.store, at, at, self._number, list(self._above))
-        before, number = self._last_text
+        self._heading_writer = before.writer() if self._since else ()
+        if self._since and headings.tells_of_loss(before.body) and not line.counter:
+            tensor.refuse(number, _lost_lines(before))
         tensor.heading_line = number if self._since and not line.label else self._number
         if self._growing and self._since == 1 and re.fullmatch(rb"\S*[^\s:]", before.body):
             tensor.lone_word = before.body
@@ -165,6 +223,21 @@ class Splitter:
             tensor.doubts.append(Message(doubt))
         self._growing = Growing(tensor, line)
         return self._growing
+
+    def _doubt_the_end(self, growing: Growing, line: Line) -> None:
+        """Warn if all that parts a tensor from more such lines comes from another writer than its heading."""
+        first, (between, number) = growing.first, self._last_text
+        is_alike = (line.writer(), line.form, line.label) == (first.writer(), first.form, first.label)
+        if (
+            is_alike
+            and not line.counter
+            and self._since
+            and self._heading_writer not in ((), between.writer())
+        ):
+            doubt = (
+                f"{shown(between.body)} on line {number} is taken as the next heading; if it is not, give "
+            )
+            growing.tensor.doubts.append(Message(doubt, Hint("match")))
 
     @staticmethod
     def _is_damaged(text: Line, values: Line) -> bool:
@@ -193,9 +266,12 @@ class Splitter:
                 or (is_stray and not growing.form and not re.match(rb"\d+ [A-Za-z]{2,} [A-Za-z]", line.body))
             ):
                 tensor.refuse(self._number, _not_numbers(line), PICK)
-            elif headings.tells_of_crash(line.body):
-                cause = f"{shown(line.body)} follows the values, so they may be cut short"
-                tensor.crash = Message(cause), self._number
+            elif _is_cut_prefix(line, first):
+                tensor.doubts.append(
+                    Message(f"line {self._number} stops within its prefix, so it is cut short")
+                )
+            else:
+                self._check_program(line, tensor)
         self.first_text = self.first_text if self.text_lines else (line.body, self._number)
         self.text_lines, self._since, self._last_text = (
             self.text_lines + 1,
@@ -212,6 +288,15 @@ class Splitter:
             if may_go_on and not (self._since and headings.may_close(last.body) and last.kind is Kind.TEXT):
                 doubt = f"line {self._number}, the last, has no line end and may be cut short"
                 tensor.doubts.append(Message(doubt))
+
+
+def _is_cut_prefix(line: Line, values: Line) -> bool:
+    start, whole = (re.sub(rb"\d+", b"0", raw) for raw in (line.raw.rstrip(), values.raw[: values.values_at]))
+    return whole.startswith(start) and len(start) < len(whole.rstrip(b" :")) and bool(values.prefixes)
+
+
+def _lost_lines(line: Line) -> str:
+    return f"{shown(line.body)} shows that the logger left lines out; print more slowly, or with indices"
 
 
 def _not_numbers(line: Line) -> str:

@@ -35,7 +35,7 @@ class Block(NamedTuple):
 
     @classmethod
     def of(cls, text: bytes) -> "Block":
-        return cls(bytearray(_BLANKS + text + _BLANKS), PADDING, PADDING + len(text))
+        return cls(bytearray().join((_BLANKS, text, _BLANKS)), PADDING, PADDING + len(text))
 
     def text(self) -> bytes:
         return bytes(self.data[self.start : self.stop])

@@ -30,6 +30,7 @@ class Literals:
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self._dtype = dtype
         self._held = dtype if dtype.kind in "iu" or dtype == np.float64 else FLOAT32
+        self._is_long: bool | None = None
         #: The types of casts that were passed over, because only the compiler knows them.
         self.unknown_casts: set[str] = set()
 
@@ -41,9 +42,11 @@ class Literals:
 
     def _by_kernel(self, text: bytes) -> np.ndarray | None:
         block = Block.of(text.replace(b"\t", b" ").replace(b"\v", b" "))
-        is_long = self._held == FLOAT32 and forms.has_long_numbers(re.sub(rb"[fF]?,", b" ", text[:4096]))
-        found = run_plain_kernel(block, self._held, len(text) // 32, long_numbers=is_long, in_c=True)
+        if self._is_long is None:
+            self._is_long = forms.has_long_numbers(re.sub(rb"[fF]?,", b" ", text[:4096]))
+        found = run_plain_kernel(block, self._held, len(text) // 32, long_numbers=self._is_long, in_c=True)
         if found is None:
+            self._is_long = None
             return None
         values, deferred, _ = found
         cells = [bytes(block.data[start : block.data.find(b",", end)]) for _, start, end in deferred.tolist()]

@@ -115,11 +115,11 @@ def has_long_numbers(sample: bytes) -> bool:
 
 def hex_digits(sample: bytes) -> int:
     """The most digits in a word, if all the first words are written like `0x3c00`; else 0."""
-    if b"x" not in sample[:256]:
+    if b"x" not in sample and b"X" not in sample:
         return 0
-    words = re.findall(rb"[\w.+-]+", re.sub(b"#" + _LINE, b"", sample))[:1024]
+    words = re.findall(rb"[\w.+-]+", re.sub(b"#" + _LINE, b"", sample.lower()))[:1024]
     words = words[:-1] if len(sample) > 4096 else words  # the sample may end within one
-    are_hex = all(re.fullmatch(rb"0x[\da-fA-F]+|0", word) for word in words)
+    are_hex = all(re.fullmatch(rb"0x[\da-f]+|0", word) for word in words)
     return max(0, max(map(len, words), default=0) - 2) if are_hex else 0
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 
 from quantkit.errors import Hint, Message
 from quantkit.files.text.blocks import Block
@@ -62,7 +62,9 @@ def has_numbered_header(rows: list[bytes]) -> bool:
     if len(rows) < 2 or not re.match(rb'[\s"]*0\W+1\b', rows[0]):
         return False
     header, *table = _table(rows[:4])
-    is_as_wide = bool(table) and (len(table[0]) == len(header) or len(rows[1]) >= _ROW_BYTES)
+    is_as_wide = bool(table) and (
+        len(table[0]) - len(header) in (0, table[0][0] == b"0") or len(rows[1]) >= _ROW_BYTES
+    )
     if not (is_as_wide and _counts_up(header, 0)):
         return False
     # Whole numbers that count up are common in test data, so only those that stand out are doubted.
@@ -102,7 +104,9 @@ def find_numbering(rows: list[bytes], header: bytes, is_csv: bool) -> list[Messa
         return [NUMBERED_HEADER] if is_lone_header and all(b"." in row for row in rows[1:]) else []
     has_header = not header and has_numbered_header(rows)
     doubts = [NUMBERED_HEADER] * has_header
-    table = _table(rows[has_header:])
+    table = _table(
+        list(takewhile(lambda row: not re.match(rb"(?:dtype|Name|Length):", row), rows[has_header:]))
+    )
     if _has_counting_column(table, header):
         others = (
             "1" if len(table[0]) == 2 else f"1-{len(table[0]) - 1}" if len(rows[-1]) < _ROW_BYTES else None

@@ -140,7 +140,7 @@ def _settle(
         token = bytes(block.data[start:end])
         if b"," in token and syntax.commas is None and not 0 <= report[field.COMMA_AT] < start:
             report[field.COMMA_AT] = start
-        if block.data[start - 1] == ord("(") and block.data[end] == ord(")"):
+        if block.data[start - 1] == ord("(") and block.data[end] == ord(")") and not token[:1].isalpha():
             return start, f"{tokens.shown(token)} in parentheses may be negative; write it without them"
         try:
             token = _plain_number(token, syntax.commas)

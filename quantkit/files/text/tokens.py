@@ -44,7 +44,7 @@ def nearest_float64(token: bytes) -> tuple[re.Match[bytes], float]:
     check_length(token)
     match = re.fullmatch(_NUMBER, token)
     if not match:
-        raise WordError(f"{shown(token)} is not a number; correct it, or remove its line")
+        raise WordError(f"{shown(token)} is not a number")
     try:
         return match, float.fromhex(token.decode()) if match["hex"] else float(token)
     except OverflowError:

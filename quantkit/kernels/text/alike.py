@@ -8,6 +8,7 @@ from quantkit.jit.compiler import INTEGER, Kernel, inlined, reads, writes
 from quantkit.kernels.text.byte_access import item
 from quantkit.kernels.text.number import DIGIT_VALUES, is_digit
 from quantkit.kernels.text.template import (
+    AXIS,
     BLANKS,
     CHARACTERS,
     COPIED,
@@ -66,6 +67,7 @@ def _line(
     text: Any, at: int, template: Any, out: Any, size: int, radix: int, index: int, count: int
 ) -> tuple[int, int]:
     """Where the line's LF is, or -1 if it does not fit, and the size of the output with its values."""
+    flat = -1
     for step in template:
         if step >= 0:
             if item(text, at) != step % COPIED:
@@ -89,6 +91,13 @@ def _line(
             value, at = _counter(text, _past_blanks(text, at), radix)
             if value != index:
                 break
+        elif step < AXIS:
+            value, at = _counter(text, _past_blanks(text, at), radix)
+            if not 0 <= value < AXIS - step:
+                break
+            flat = max(flat, 0) * (AXIS - step) + value
+        elif flat >= 0 and flat != index:
+            break
         else:
             if step >= HEX_NUMBERS:
                 at, size, found, seen = _copy_numbers(text, at, out, size)

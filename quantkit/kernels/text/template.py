@@ -11,5 +11,8 @@ NUMBERS = -5  # decimal numbers to the end of the line, which are copied
 HEX_NUMBERS = -6  # the same, and numbers such as 0xfa
 CHARACTERS = -7  # nothing, or two blanks and then anything
 END = -8  # only blanks
+# AXIS - n is one of several indices, which is below n. Together they make the flat index.
+AXIS = -16
+LONGEST_AXIS = 1 << 30
 
 REPORT_SIZE = 3  # the bytes copied, the lines passed, and how many of those were not empty
