@@ -76,3 +76,13 @@ def test_matplotlib_draws_a_distribution(tmp_path):
     axes = qk.plots.distribution(np.linspace(-1, 3, 600), qk.Affine("uint8", 0.02, 50), ax=figure.subplots())
     figure.savefig(tmp_path / "range.png")
     assert [line.get_xdata()[0] for line in axes.lines] == pytest.approx([-1, 4.1])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
+def test_safetensors_gives_slices(tmp_path, dtype):
+    weights = qk.quantize(
+        np.arange(1_200_000).reshape(-1, 100) % 99,
+        qk.Plain(dtype) if "f" in dtype else qk.Affine(dtype, 1, 0),
+    )
+    pytest.importorskip("safetensors.numpy").save_file({"w": weights}, tmp_path / "model.safetensors")
+    np.testing.assert_array_equal(qk.load(tmp_path / "model.safetensors"), weights)

@@ -1,6 +1,7 @@
 """Files that are written here by the libraries that define them."""
 
 import gzip
+import struct
 import wave
 from pathlib import Path
 
@@ -216,3 +217,26 @@ def test_text_under_a_raw_name_is_noticed_behind_its_header(columns, options):
     np.savetxt("a.dat", np.ones((3, columns)), header=header, **{"encoding": "utf-8", **options})
     with pytest.warns(qk.QuantkitWarning, match='looks like text.*format="text"'):
         qk.load("a.dat", "uint8")
+
+
+@pytest.mark.parametrize("is_extensible", [False, True])
+@pytest.mark.parametrize(("tag", "dtype"), [(1, "int16"), (3, "float32"), (3, "float64"), (7, "uint8")])
+def test_wav_files_with_other_format_tags(write, tag, dtype, is_extensible):
+    samples = np.arange(90_000).astype(dtype).reshape(-1, 3)
+    frame, bits = 3 * samples.itemsize, 8 * samples.itemsize
+    form = struct.pack("<HHIIHH", 0xFFFE if is_extensible else tag, 3, 16000, 16000 * frame, frame, bits)
+    if is_extensible:
+        form += struct.pack("<HHIH", 22, bits, 7, tag) + bytes.fromhex("000000001000800000aa00389b71")
+    chunks = {
+        b"JUNK": bytes(28),
+        b"fmt ": form,
+        b"fact": struct.pack("<I", 30_000),
+        b"data": samples.tobytes(),
+    }
+    body = b"WAVE" + b"".join(name + struct.pack("<I", len(data)) + data for name, data in chunks.items())
+    path = write(b"RIFF" + struct.pack("<I", len(body)) + body, "a.wav")
+    if tag == 7:  # mu-law
+        with pytest.raises(qk.QuantkitError, match="16-bit PCM"):
+            qk.load(path)
+    else:
+        assert_same(qk.load(path), samples)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -176,26 +177,49 @@ class WeightsReader(_ArrayReader):
                 self._note("its codes are read without their parameters: ", error)
 
 
+_PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
+_WAV_TYPES = {
+    (_PCM, 1): "u1",
+    (_PCM, 2): "i2",
+    (_PCM, 3): "i4",
+    (_PCM, 4): "i4",
+    (_FLOAT, 4): "f4",
+    (_FLOAT, 8): "f8",
+}
+
+
+def _as_plain_pcm(head: bytes) -> tuple[int, bytes]:
+    """The kind of sample, and the header with the one format tag that Python's `wave` accepts."""
+    found = re.search(rb"fmt [\x10\x12\x28]\0\0\0", head)
+    if not found:
+        return _PCM, head
+    at = found.end()
+    kind = int.from_bytes(head[at : at + 2], "little")
+    if kind == _EXTENSIBLE:  # the real tag starts its subformat
+        kind = int.from_bytes(head[at + 24 : at + 26], "little")
+    return kind, head[:at] + _PCM.to_bytes(2, "little") + head[at + 2 :] if kind in (_PCM, _FLOAT) else head
+
+
 class WavReader(Reader):
-    """Integer samples as they are stored, one row a moment and one column a channel."""
+    """Samples as they are stored, one row a moment and one column a channel."""
 
     def _open(self) -> None:
+        import io
         import wave
 
+        source = self._source
+        kind, source.head = _as_plain_pcm(source.head)
         try:
-            self._sound = sound = self._source.cleanup.enter_context(wave.open(self._source.as_file()))  # noqa: SIM115
+            self._sound = sound = source.cleanup.enter_context(wave.open(io.BufferedReader(source)))  # noqa: SIM115
         except (wave.Error, EOFError, RuntimeError) as error:
-            raise self._source.error(
-                f"cannot be read as a WAV file of integer samples ({error or 'it is cut short'}); "
+            raise source.error(
+                f"cannot be read as a WAV file of integer or float samples ({error or 'it is cut short'}); "
                 "save it as 16-bit PCM"
             ) from None
-        types = {1: np.uint8, 2: np.int16, 3: np.int32, 4: np.int32}
-        if sound.getsampwidth() not in types:
-            raise self._source.error(
-                f"its samples have {8 * sound.getsampwidth()} bits; save it as 16-bit PCM"
-            )
+        if (dtype := _WAV_TYPES.get((kind, sound.getsampwidth()))) is None:
+            raise source.error(f"its samples have {8 * sound.getsampwidth()} bits; save it as 16-bit PCM")
         frames, channels = sound.getnframes(), sound.getnchannels()
-        self._declare(np.dtype(types[sound.getsampwidth()]), (frames, channels)[: 1 + (channels > 1)])
+        self._declare(np.dtype(dtype), (frames, channels)[: 1 + (channels > 1)])
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         width, channels = self._sound.getsampwidth(), self._sound.getnchannels()
