@@ -10,7 +10,7 @@ from quantkit.jit.lanes import Lanes, llvm_type
 from quantkit.jit.target import REGISTER_BYTES
 from quantkit.jit.threads import CACHE_LINE
 
-_PREFETCH_BYTES = 2048
+PREFETCH_BYTES = 2048
 
 
 def load(builder: Any, pointer: Any, dtype: str, count: int) -> Lanes:
@@ -58,11 +58,11 @@ def store_past_cache(lanes: Lanes, pointer: Any) -> None:
             builder.fence("seq_cst", "singlethread")
 
 
-def prefetch(builder: Any, pointer: Any, size: int) -> None:
+def prefetch(builder: Any, pointer: Any, size: int, ahead_by: int = PREFETCH_BYTES) -> None:
     """Ask for the `size` bytes that lie some way ahead of `pointer`. Any address is harmless."""
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     read, keep, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-    for offset in range(_PREFETCH_BYTES, _PREFETCH_BYTES + size, CACHE_LINE):
+    for offset in range(ahead_by, ahead_by + size, CACHE_LINE):
         ahead = builder.gep(builder.bitcast(pointer, cgutils.voidptr_t), [cgutils.intp_t(offset)])
         builder.call(function, [ahead, read, keep, data])

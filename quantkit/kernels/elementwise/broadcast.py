@@ -59,7 +59,14 @@ class Loop:
         else:
             rows, parameters = lay_out_blocks(self._shape, blocks, parameters)
         self._variant, self._input_tiles = kernel, rows.tiles[:count]
-        self._access = Access(count, rows.streams, rows.are_short, bypasses_cache=False, in_runs=rows.in_runs)
+        self._access = Access(
+            count,
+            rows.streams,
+            rows.are_short,
+            bypasses_cache=False,
+            in_runs=rows.in_runs,
+            long_runs=rows.long_runs,
+        )
         self._bound = (
             rows.geometry,
             rows.run_indices,

@@ -148,23 +148,27 @@ class _Vectors:
         if not self._access.streams[index]:
             return memory.load_fixed(self._builder, row.pointer(1), row.dtype.name, count)
         if index in self._access.in_runs:
-            return join(
-                [self._load_runs(row, start, min(count, NARROW)) for start in range(0, count, NARROW)]
-            )
+            step = count if self._access.long_runs else min(count, NARROW)
+            return join([self._load_runs(row, start, step) for start in range(0, count, step)])
         here = row + self._place.column
         if count == WIDE and index < self._access.inputs:
-            memory.prefetch(self._builder, here.unchecked_pointer, count * row.dtype.itemsize)
+            # Parameters in runs compete with the input for memory, so it is asked for earlier.
+            ahead_by = memory.PREFETCH_BYTES * (4 if self._access.in_runs else 1)
+            memory.prefetch(self._builder, here.unchecked_pointer, count * row.dtype.itemsize, ahead_by)
         return here.load(count)
 
     def _load_runs(self, row: Buffer, start: int, count: int) -> Lanes:
-        """`row[column // run]` for each column of one register: a plain load, then one shuffle."""
+        """`row[column // run]` for `count` columns: one plain load, then a shuffle for each register."""
         place = self._place
         column = place.column + start
         first = column.times_fraction(place.run_reciprocal)
-        values = (row + first).load(count)
+        values = (row + first).load(min(count, NARROW))
         if count == 1:
             return values
-        return shuffled(values, (self._run_indices + (column - first * place.run)).load(count))
+        if count == WIDE:
+            memory.prefetch(self._builder, (row + first).unchecked_pointer, 1, memory.PREFETCH_BYTES // 4)
+        indices = self._run_indices + (column - first * place.run)
+        return join([shuffled(values, (indices + lane).load(NARROW)) for lane in range(0, count, NARROW)])
 
     def past_cache_line(self) -> Index:
         """How many elements ago a cache line began, in whichever of the input and output has more bytes."""

@@ -14,6 +14,7 @@ Shape = tuple[int, ...]
 #: A parameter in runs is read a register at a time, so this many elements must follow its last one.
 RUN_PADDING = 16
 _VECTOR = 64  # the widest that any CPU gets
+_LONG_RUN = 5  # a vector is four registers, so it touches no more such runs than a register has lanes
 _LONG_ROW = 256  # the cost of starting a row no longer shows
 _TILE_IN_CACHE = 2048  # elements an operand may grow to and stay in the first-level cache
 _LARGEST_TILE = 1 << 18  # no operand is ever expanded beyond this
@@ -32,6 +33,8 @@ class Access(NamedTuple):
     bypasses_cache: bool
     #: Which parameters advance only once in each run of columns, as the scales of blocks do.
     in_runs: tuple[int, ...] = ()
+    #: Whether one register of those parameters serves a whole vector.
+    long_runs: bool = False
 
 
 class Blocks(NamedTuple):
@@ -53,8 +56,9 @@ class Rows(NamedTuple):
     #: For an operand that is repeated to lengthen the rows, the indices that repeat it.
     tiles: tuple[np.ndarray | None, ...]
     in_runs: tuple[int, ...]
-    #: `column // run` as int32, for a run and a register more. It spreads parameters over a register's lanes.
+    #: `column // run` as int32, for a run and a vector more. It spreads parameters over a register's lanes.
     run_indices: bytes
+    long_runs: bool
 
 
 def _merged(shape: Shape, operand_shapes: Sequence[Shape]) -> tuple[list[int], list[list[int]]]:
@@ -183,7 +187,6 @@ def _rows(
     if len(sizes) == 1:
         geometry += [1, *(0 for _ in operands)]
     are_short = len(sizes) > 1 and sizes[-1] < _LONG_ROW
-    run_indices = (np.arange(run + RUN_PADDING, dtype=np.int32) // run).tobytes() if in_runs else b""
-    return Rows(
-        sizes[-1], are_short, np.array(geometry, np.uint64).tobytes(), streams, tiles, in_runs, run_indices
-    )
+    run_indices = (np.arange(run + _VECTOR, dtype=np.int32) // run).tobytes() if in_runs else b""
+    packed, long_runs = np.array(geometry, np.uint64).tobytes(), bool(in_runs) and run >= _LONG_RUN
+    return Rows(sizes[-1], are_short, packed, streams, tiles, in_runs, run_indices, long_runs)
