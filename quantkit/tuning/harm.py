@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from itertools import islice
@@ -66,17 +67,53 @@ class TensorHarm(NamedTuple):
         )
 
 
-def _sums(job: tuple[Reference, list[dict[int, Affine]]], samples: list[Sample]) -> np.ndarray:
-    """For each output: a row with the signal, and then a row with the noise of each trial."""
-    reference, trials = job
-    sums = np.zeros((1 + len(trials), len(reference.logits)))
-    for sample in samples:
-        values = reference.model.run(sample)
-        sums[0] += [energy(values[id]) for id in reference.logits]
-        for row, encodings in enumerate(trials, 1):
-            after = reference.model.rerun(values, encodings)
-            sums[row] += [energy(after[id] - values[id]) for id in reference.logits]
+class Noise(NamedTuple):
+    """Each trial's noise at the logits, as a share of the signal."""
+
+    whole: np.ndarray
+    #: Without each channel's mean error, which corrected biases take away.
+    varying: np.ndarray
+
+
+class _Sums(NamedTuple):
+    """One output's sums over some samples."""
+
+    signal: float
+    #: For each trial: the squared errors, and each channel's errors.
+    squares: np.ndarray
+    errors: np.ndarray
+    #: How many values each channel has had.
+    rows: int
+
+    def plus(self, other: _Sums) -> _Sums:
+        return _Sums(*map(operator.add, self, other))
+
+    @property
+    def varying_squares(self) -> np.ndarray:
+        return (self.squares - np.square(self.errors).sum(1) / self.rows).clip(0)
+
+
+def _added(first: list[_Sums], second: list[_Sums]) -> list[_Sums]:
+    return list(map(_Sums.plus, first, second))
+
+
+def _sample_sums(reference: Reference, trials: list[dict[int, Affine]], sample: Sample) -> list[_Sums]:
+    values = reference.model.run(sample)
+    outputs = {id: values[id].reshape(-1, (values[id].shape or (1,))[-1]) for id in reference.logits}
+    sums = [
+        _Sums(energy(rows), np.zeros(len(trials)), np.zeros((len(trials), rows.shape[1])), len(rows))
+        for rows in outputs.values()
+    ]
+    for trial, encodings in enumerate(trials):
+        after = reference.model.rerun(values, encodings)
+        for total, (id, rows) in zip(sums, outputs.items(), strict=True):
+            errors = after[id].reshape(rows.shape) - rows
+            total.squares[trial], total.errors[trial] = energy(errors), errors.sum(0, np.float64)
     return sums
+
+
+def _sums(job: tuple[Reference, list[dict[int, Affine]]], samples: list[Sample]) -> list[_Sums]:
+    return reduce(_added, (_sample_sums(*job, sample) for sample in samples))
 
 
 def harms(
@@ -86,8 +123,8 @@ def harms(
     samples: Spool,
     most: int,
     work: Work,
-) -> np.ndarray:
-    """Each group's relative noise under an encoding. That takes many float runs, so at `most` samples."""
+) -> Noise:
+    """Each group's noise under an encoding. That takes many float runs, so at `most` samples."""
     known = reference.counterparts
     by_id = [
         {known[each.id]: encoding for each in (*group.sources, *group.averages) if each.id in known}
@@ -95,5 +132,9 @@ def harms(
     ]
     count = min(len(samples), most)
     spread = islice(samples, 0, len(samples) // count * count, len(samples) // count)
-    sums = reduce(np.add, work.map(stage, _sums, (reference, by_id), spread, count))
-    return relative_noise(sums[1:], sums[0])
+    sums = reduce(_added, work.map(stage, _sums, (reference, by_id), spread, count))
+    signal = np.array([each.signal for each in sums])
+    return Noise(
+        relative_noise(np.column_stack([each.squares for each in sums]), signal),
+        relative_noise(np.column_stack([each.varying_squares for each in sums]), signal),
+    )

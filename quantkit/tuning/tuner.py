@@ -26,7 +26,9 @@ from quantkit.tuning.work import Work
 
 _SAMPLES_TO_PAIR, _SAMPLES_TO_RANK, _SAMPLES_TO_REFINE = 2, 16, 36
 _REFINED_TENSORS = 4
-_REFINING_FACTORS = (1, 0.6, 0.72, 0.85, 1.2)
+_REFINING_FACTORS = 2 ** (np.arange(-3, 2) / 4)
+# An average is rounded a second time, so its input often gains from a much narrower range.
+_FACTORS_BEFORE_AN_AVERAGE = 2 ** (np.arange(-14, 3) / 10)
 _LEAST_REFINING_GAIN = 1.1  # less may be chance
 
 
@@ -75,7 +77,7 @@ class Tuner:
         self.original = self.tried(Draft(graph))
         trials = [(group, group.encoding) for group in self.groups]
         noises = harms("ranking tensors", self._reference, trials, fitted, _SAMPLES_TO_RANK, work)
-        self._noises = dict(zip(self.groups, noises.tolist(), strict=True))
+        self._noises = dict(zip(self.groups, noises.whole.tolist(), strict=True))
 
     def ranking(self) -> list[TensorHarm]:
         """The most harmful first."""
@@ -95,12 +97,13 @@ class Tuner:
         """The best model found, which may be the original, and the steps that were tried."""
         best, steps = self.original, []
 
-        def attempt(name: str, draft: Draft) -> None:
+        def attempt(name: str, draft: Draft) -> bool:
             nonlocal best
             candidate = self.tried(draft)
             helps = bool(candidate.errors.relative.mean() < best.errors.relative.mean())
             steps.append(Step(name, candidate.errors.score.sqnr_db, helps))
             best = candidate if helps else best
+            return helps
 
         wanted = {
             group: calibrated(group, self.profiles, is_symmetric(self.groups, group.encoding.dtype))
@@ -109,13 +112,13 @@ class Tuner:
         }
         if wanted:
             attempt("new ranges", self.limits.draft(wanted))
-        if refined := dict(self._refined(wanted)):
-            attempt("ranges refined by harm", self.limits.draft(wanted | refined))
-        runtime = self.interpreter.runtime
-        attempt(
-            "corrected biases",
-            corrected(best.draft, self.profiles, self.fitted, self._rewriter, runtime, self.work),
-        )
+        # A narrower range moves the means, so it is judged together with the biases that make up for that.
+        refined = dict(self._refined(wanted))
+        if not refined or not attempt(
+            "ranges refined by harm, with corrected biases",
+            self._corrected(self.limits.draft(wanted | refined)),
+        ):
+            attempt("corrected biases", self._corrected(best.draft))
         if not _is_clearly_better(best.errors, self.original.errors):
             return self.original, [step._replace(kept=False) for step in steps]
         return best, steps
@@ -123,17 +126,23 @@ class Tuner:
     def _refined(self, wanted: Mapping[Group, Affine]) -> Iterator[tuple[Group, Affine]]:
         """A tensor's own error is not its harm, so the most harmful ones try a few ranges at the logits."""
         chosen = sorted(wanted, key=lambda group: (bool(group.averages), self._noises[group]), reverse=True)
-        chosen = chosen[:_REFINED_TENSORS]
-        trials = [
-            (group, rescaled(wanted[group], factor)) for group in chosen for factor in _REFINING_FACTORS
-        ]
-        if trials:
-            noises = harms(
+        for group in chosen[:_REFINED_TENSORS]:
+            factors = _FACTORS_BEFORE_AN_AVERAGE if group.averages else _REFINING_FACTORS
+            trials = [(group, rescaled(wanted[group], factor)) for factor in factors]
+            noise = harms(
                 "refining ranges", self._reference, trials, self.fitted, _SAMPLES_TO_REFINE, self.work
             )
-            for group, row in zip(chosen, noises.reshape(len(chosen), -1), strict=True):
-                if row.min() * _LEAST_REFINING_GAIN < row[0]:
-                    yield group, rescaled(wanted[group], _REFINING_FACTORS[row.argmin()])
+            # Each range reshuffles the rounding, so a single low point may be luck.
+            smooth = np.convolve(np.pad(noise.varying, 1, "edge"), [1, 2, 1], "valid")
+            # Samples to come may go further than these, so take the widest range that is about as good.
+            as_good = smooth <= smooth.min() * _LEAST_REFINING_GAIN
+            if not as_good[factors == 1].item():
+                yield trials[np.flatnonzero(as_good)[-1]]
+
+    def _corrected(self, draft: Draft) -> Draft:
+        return corrected(
+            draft, self.profiles, self.fitted, self._rewriter, self.interpreter.runtime, self.work
+        )
 
 
 def _is_clearly_better(after: Errors, before: Errors) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from quantkit.jit.threads import get_num_threads, run_each
 
 Result = TypeVar("Result")
@@ -43,7 +45,10 @@ class Work:
         groups = iter(lambda: list(islice(remaining, _SAMPLES_A_TASK)), [])
         while wave := list(islice(groups, get_num_threads() if executor is None else _TASKS_IN_FLIGHT)):
             if executor is None:
-                yield from run_each(lambda group: task(shared, group), wave)
+                # Our threads fill the cores already, and BLAS's own would only wait on one another.
+                with threadpool_limits(1, "blas"):
+                    results = run_each(lambda group: task(shared, group), wave)
+                yield from results
             else:
                 futures = [executor.submit(task, shared, group) for group in wave]
                 yield from (future.result() for future in futures)
