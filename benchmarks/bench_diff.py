@@ -1,12 +1,16 @@
-"""Comparing and diagnosing, beside the three numbers that people compute with NumPy today."""
+"""Comparing and diagnosing, beside the three numbers that people compute with NumPy today; and replaying."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import quantkit as qk
+from tests.board_kernels import kernel_for, run
+from tests.random_layers import random_codes
 
+from .bench_models import FOLDER, MOBILENET
 from .race import Peer, Race
 
 SHAPE = (1, 250, 400, 100)
@@ -20,6 +24,7 @@ CASES = {
     "values against values, wrong scale": "scale",
     "values, no encoding, unrelated": None,
 }
+BUGGY_LAYER = 6  # of MobileNet v2: 112 x 112 x 96 codes
 
 
 def make_case(name: str) -> tuple[np.ndarray, np.ndarray, qk.Affine | None]:
@@ -61,6 +66,42 @@ class Compare:
 
     def peakmem_compare(self, case: str) -> None:
         qk.compare(*self.arguments)
+
+
+class ReplayMobileNet:
+    """All 84 layers under every runtime, with a bug in the largest. The target is 5 s."""
+
+    params = (["bias", "weight-layout", None],)
+    param_names = ("cause",)
+    number = 1
+
+    def setup(self, cause: str | None) -> None:
+        if not (found := list(FOLDER.rglob(MOBILENET))):
+            raise NotImplementedError("the model is absent")  # which asv takes as a skip
+        self.model = found[0]
+        interpreter = qk.Interpreter(self.model)
+        (tensor,), rng = interpreter.graph.inputs, np.random.default_rng(0)
+        self.x = random_codes(rng, tensor.shape, tensor.dtype)
+        tensors, self.layers = {tensor.id: self.x}, {}
+        for operation in interpreter.operations:
+            node = operation.node
+            inputs = [each.values if each.is_constant else tensors[each.id] for each in operation.operands]
+            if node.index == BUGGY_LAYER:
+                kernel = kernel_for(node, "double")
+                weights = kernel.weights.T.reshape(kernel.weights.shape) if cause else -kernel.weights
+                bug = {"bias": 0} if cause == "bias" else {"weights": weights}
+                output = run(replace(kernel, **bug), inputs)
+            else:
+                (output,) = operation.plan.evaluate(*inputs)
+            tensors[node.output.id] = self.layers[node.index] = output
+        report = qk.replay(self.model, self.layers, self.x)
+        assert (report.first_bad, report.causes[0].kind if report.causes else None) == (BUGGY_LAYER, cause)
+
+    def time_replay(self, cause: str | None) -> None:
+        qk.replay(self.model, self.layers, self.x)
+
+    def peakmem_replay(self, cause: str | None) -> None:
+        qk.replay(self.model, self.layers, self.x)
 
 
 def _race(name: str) -> Race:
