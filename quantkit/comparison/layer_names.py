@@ -61,6 +61,13 @@ class Slot(NamedTuple):
     input: int | None = None
     output: int | None = None
 
+    @property
+    def title(self) -> str:
+        """What messages call it, as its own name can run to hundreds of characters."""
+        if self.operator is None:
+            return f"tensor {self.tensor} ({self.name!r})"
+        return f"the output of operator {self.operator} ({self.operator_name})"
+
 
 class Matching(NamedTuple):
     #: For each name, its tensor, or None. A dump's size may still be wrong for its tensor.
@@ -128,8 +135,8 @@ def match_names(
         found = next((option for option in options if option and fits(at, option[0])), own)
         if len(found) > 1:
             raise InvalidValueError(
-                f"{name!r} could be tensor {found[0].tensor} ({found[0].name!r}) or tensor "
-                f"{found[1].tensor} ({found[1].name!r}); name the dumps by operator index, as in L05.bin"
+                f"{name!r} could be {found[0].title} or {found[1].title}; "
+                "name the dumps by operator index, as in L05.bin"
             )
         matched.append(found[0] if found else None)
     return Matching(matched, best[0].by if best else "name" if any(matched) else None)
@@ -291,7 +298,7 @@ def _refuse_if_they_disagree(
 ) -> None:
     for at, pair in enumerate(zip(one.candidates, other.candidates, strict=True)):
         if all(pair) and pair[0][0] != pair[1][0] and all(fits(at, each[0]) for each in pair):
-            meanings = [f"tensor {each[0].tensor} ({each[0].name!r})" for each in pair]
+            meanings = [each[0].title for each in pair]
             raise InvalidValueError(
                 f"{names[at]!r} could be {meanings[0]}, {PAIRINGS[one.by]}, or {meanings[1]}, "
                 f"{PAIRINGS[other.by]}; give ",

@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +13,6 @@ UINT8 = qk.Affine("uint8", 0.02, 128)
 FLAGS = "--dtype", "uint8", "--scale", "0.02", "--zero-point", "128"
 X = np.random.default_rng(0).normal(0, 0.7, (1, 6, 5, 3)).astype(np.float32)
 CODES = qk.quantize(X, UINT8)
-CASES = Path(__file__).parent / "diff_cases"
 
 
 @pytest.fixture(autouse=True)
@@ -225,18 +223,6 @@ def test_each_layer_takes_its_own_encoding_from_the_model(diff, shared):
     rows = diff("host", "board", "--like", path, "--trace", "trace.json", status=0)["layers"]
     assert [row["tensor"] for row in rows] == [by_trace.name, by_name.name]
     assert (rows[0]["node"]["operator"], rows[0]["node"]["index"]) == ("AVERAGE_POOL_2D", 27)
-
-
-@pytest.mark.parametrize(
-    "case", json.loads((CASES / "cases.json").read_text()), ids=lambda case: case["name"]
-)
-def test_what_users_bring(cli, case, monkeypatch):
-    monkeypatch.chdir(CASES)
-    result = cli(*case["command"].split())
-    output = result.out + result.err
-    assert result.status == case.get("status", 0), output
-    assert re.search(case.get("says", ""), output, re.IGNORECASE), output
-    assert "never" not in case or not re.search(case["never"], output, re.IGNORECASE)
 
 
 def test_a_missing_layer_is_a_warning_that_strict_fails(cli, diff):

@@ -280,7 +280,7 @@ def test_long_names_and_ambiguous_ones():
     plain = start.replace("/", "_").replace(";", "_")
     assert match(f"{plain}_1_Co", "model_conv2d_Conv2D", pair_by="name") == [1, 0]
     assert match(f"{plain}_1_9f3a", pair_by="name") == [1]
-    with pytest.raises(qk.QuantkitError, match=r"could be tensor 1 .* or tensor 0"):
+    with pytest.raises(qk.QuantkitError, match=r"could be .* operator 0 .* or .* operator 1"):
         match(plain[:30])
     with pytest.raises(qk.QuantkitError, match='pair_by="operator" or pair_by="tensor"'):
         match("0", "1")

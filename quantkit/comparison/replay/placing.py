@@ -29,7 +29,7 @@ class Placed(NamedTuple):
     tensor: Tensor
     #: Flat, in our order of axes. There may be too many or too few, and codes outside the tensor's type.
     values: np.ndarray
-    #: What messages call the tensor, as its own name can run to hundreds of characters.
+    #: What messages call the tensor.
     title: str
 
     @property
@@ -104,7 +104,7 @@ def place_dumps(
             left_out.append(dumps[at].label)
         else:
             tensor = tensors[slot.tensor]
-            _add(placed, Placed(dumps[at].label, tensor, _as_codes(values, tensor), _title(slot)))
+            _add(placed, Placed(dumps[at].label, tensor, _as_codes(values, tensor), slot.title))
     if not placed:
         raise _nothing_fits(dumps, graph, read)
     if left_out:
@@ -125,12 +125,6 @@ def _slots(graph: Graph) -> list[Slot]:
             Slot(each.id, each.name, node.index, name, output=outputs.get(each.id)) for each in node.outputs
         ]
     return slots
-
-
-def _title(slot: Slot) -> str:
-    if slot.operator is None:
-        return f"tensor {slot.name!r}"
-    return f"the output of operator {slot.operator} ({slot.operator_name})"
 
 
 def _as_codes(values: np.ndarray, tensor: Tensor) -> np.ndarray:
