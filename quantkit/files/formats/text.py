@@ -146,7 +146,7 @@ class TextReader(Reader):
     def _study(self, sample: bytes, header: bytes, decimal: str | None = None) -> None:
         """Settle how the values are written, from the first of them."""
         name, decimal = plain_name(self._source.path).lower(), decimal or self._options.decimal
-        is_picked = self._options.columns is not None
+        self._header, is_picked = header, self._options.columns is not None
         if not is_picked:
             rows = numbering.first_rows(self._blocks.ahead())
             for doubt in numbering.find_numbering(rows, header, is_csv=name.endswith(".csv")):
@@ -197,7 +197,8 @@ class TextReader(Reader):
         blocks = (block for block in self._blocks.ahead() if not block.text().isspace())
         block = next(blocks, Block.of(b""))
         start = block.stop - len(block.text().lstrip())
-        self._study(block.sample(start), b"", tensor.decimal)
+        is_under_text = tensor.above and not tensor.label and self._options.match is None
+        self._study(block.sample(start), tensor.above[-1] if is_under_text else b"", tensor.decimal)
 
     def _default_type(self) -> np.dtype[Any]:
         return INT64 if self.holds_codes else FLOAT32
@@ -326,7 +327,7 @@ class TextReader(Reader):
         sample = scan.block.sample(at)
         commas: Commas | None = text_forms.judge_commas(sample)
         if commas is Commas.EITHER:
-            has_two_columns = bool(self._titles) and text_forms.names_two_columns(self._titles[-1])
+            has_two_columns = text_forms.names_two_columns(self._header)
             # No one writes a code as 000000, as in 12,000000.
             are_codes = syntax.dtype.kind in "iu" and not re.search(rb",0\d", sample)
             commas = (

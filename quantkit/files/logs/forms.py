@@ -33,7 +33,7 @@ FORMS = [
         # A first word that is as wide as the second is a value.
         (
             "offsets",
-            rb"(?P<address>0{6}(?! [\da-fA-F]{6}\b)|000[0-7]{4}(?! \d{7}\b)|0{8}(?! \w{8}\b))(?= +\S)",
+            rb"(?P<address>0{6}(?!  ?[-\w]{6}\b)|000[0-7]{4}(?!  ?[-\d]{7}\b)|0{8}(?!  ?[-\w]{8}\b))(?= +\S)",
         ),
         # gdb's `print` and `display`; a count or a shape on the same line as the values.
         ("labels", rb"(?P<label>\$\d+) = (?=[{\"'])"),
