@@ -11,10 +11,15 @@ noexcept not not_eq nullptr operator or or_eq private protected public register 
 restrict return short signed sizeof static static_assert static_cast std struct switch template this
 thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual void volatile
 while xor xor_eq"""
-# What <math.h> declares, and a tensor might well be called.
-_MATH = (
-    "INFINITY NAN abs ceil cos erf exp floor gamma index j0 j1 log log2 nan pow round sin sqrt tan tanh y0 y1"
-)
+# What <math.h> declares, which a header of floats may include. Each function has forms that end in f and l.
+_MATH_FUNCTIONS = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh drem erf erfc exp
+exp10 exp2 expm1 fabs fdim finite floor fma fmax fmin fmod frexp gamma hypot ilogb isinf isnan j0 j1 jn
+ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter nexttoward
+pow remainder remquo rint round scalb scalbln scalbn significand sin sincos sinh sqrt tan tanh tgamma trunc
+y0 y1 yn"""
+_MATH = "INFINITY NAN abs index fpclassify isfinite isnormal signbit signgam"
+_TAKEN = {*_KEYWORDS.split(), *_MATH.split()}
+_TAKEN |= {name + end for name in _MATH_FUNCTIONS.split() for end in ("", "f", "l")}
 
 
 def c_identifier(text: str) -> str:
@@ -22,7 +27,7 @@ def c_identifier(text: str) -> str:
     name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
     if not name[:1].isalpha():
         return f"tensor_{name}".rstrip("_")
-    return f"{name}_data" if name in f"{_KEYWORDS} {_MATH}".split() or name.endswith("_t") else name
+    return f"{name}_data" if name in _TAKEN or name.endswith("_t") else name
 
 
 def name_of_file(path: FilePath) -> str:

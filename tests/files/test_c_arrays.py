@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 
@@ -198,3 +199,15 @@ def test_an_array_is_chosen_by_name(write):
 def test_a_cast_to_an_unknown_type_is_reported(write):
     with pytest.warns(qk.QuantkitWarning, match="casts to s8 are left out"):
         assert qk.load(write("int x[] = {(s8)200};", "a.h")).tolist() == [200]
+
+
+def test_no_name_collides_with_the_c_librarys_mathematics(tmp_path):
+    if not shutil.which("cc"):
+        pytest.skip("cc is absent")
+    declared = subprocess.check_output(["cc", "-E", "-P", "-"], input="#include <math.h>", text=True)
+    names = set(re.findall(r"(?:double|float|int) ([a-z][a-z\d]*) ?\(", declared))
+    assert "log10" in names
+    for name in names:
+        qk.save(tmp_path / f"{name}.h", np.float32([np.inf]))
+    (tmp_path / "main.c").write_text("".join(f'#include "./{name}.h"\n' for name in names))
+    subprocess.run(["cc", "-fsyntax-only", tmp_path / "main.c"], check=True)

@@ -285,6 +285,8 @@ def test_values(write, text, dtype, values):
         ("0x2400 <b>:\t0\t045\t0112\n", "octal"),
         ("$1 = {0, 017}\n", "octal"),
         ("$1 = {n = 4, d = {1, 2, 3, 4}}\n", "match="),
+        ("a:\n1 2\nb:\n3 4\n", "line 3: .*\n  ::#1  'a'.*\n  ::#2  'b'"),
+        ("x1," + "5,-6," * 392 + "\n" + "7," * 784 + "\n", "line 1: .*a row of values with a name.*match="),
         ("0x100\n", "not a code"),
     ],
     ids=lambda value: repr(value[:24]),
@@ -611,3 +613,12 @@ def test_what_gdb_prints(write, tmp_path):
 def test_a_printed_array_has_no_short_row(write):
     array = CODES[:24].reshape(2, 3, 4)
     assert qk.load(write(repr(array)), "int8").tolist() == array.ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "doubt"),
+    [("0x3f800000\n", None, "read as numbers"), ("0x00000033\n", "float32", "tiny")],
+)
+def test_hexadecimal_words_that_may_mean_the_other_thing(write, text, dtype, doubt):
+    with pytest.warns(qk.QuantkitWarning, match=doubt):
+        qk.load(write(text), dtype)

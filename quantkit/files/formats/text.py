@@ -89,6 +89,11 @@ class TextReader(Reader):
             next(self._blocks)
         self._blocks.put_back([block])
         if self._titles:
+            if numbering.is_named_row(self._titles[-1]):
+                from quantkit.files.logs.tensor import PICK
+
+                cause = f"{tokens.shown(self._titles[-1])} may be a header, or a row of values with a name"
+                raise self._source.error(Message(cause, PICK), self._title_line)
             more = f" and {len(self._titles) - 1} more" if len(self._titles) > 1 else ""
             self._note(
                 f"skipped the title or header line {tokens.shown(self._titles[0].strip())}{more}",
@@ -124,6 +129,7 @@ class TextReader(Reader):
                     raise self._source.error(_INDEXED_HEADER, self._first_line)
                 if kind is Line.TITLE:
                     self._titles.append(line)
+                    self._title_line = self._first_line
                     if len(self._titles) == _MANY_TITLES and self._is_log(b""):
                         return None
                 elif line.startswith(b"#"):
@@ -175,7 +181,7 @@ class TextReader(Reader):
     def _from_log(self, blocks: Iterator[Block], begun_on: int = 0) -> Tensor:
         from quantkit.files.logs.choosing import chosen_tensor
 
-        return chosen_tensor(self._source, blocks, self._options, begun_on)
+        return chosen_tensor(self._source, blocks, self._options, begun_on, self._titles if begun_on else [])
 
     def _accept(self, tensor: Tensor, is_counted: bool) -> None:
         """Refuse a damaged tensor. If its count will be checked, a crash after it is only worth a note."""
@@ -204,6 +210,8 @@ class TextReader(Reader):
         return INT64 if self.holds_codes else FLOAT32
 
     def _chosen_type(self, dtype: DTypeLike | None) -> np.dtype[Any]:
+        if self.holds_bits and dtype is None and self._hex_digits in (4, 8) and not self.holds_codes:
+            self._note("its hexadecimal words are read as numbers; if they are a type's bits, name the type")
         self.holds_bits &= dtype is not None
         return super()._chosen_type(dtype)
 
@@ -244,7 +252,7 @@ class TextReader(Reader):
         size = self._tensor.element_size if self._tensor else 0
         if size and size != dtype.itemsize and dtype.kind in "iu" and dtype != INT64:
             self._note(f"its addresses show values of {8 * size} bits, which are read as {dtype}")
-        has_warned = False
+        has_warned, may_be_small = False, are_bits and dtype == FLOAT32
         for scan, line in self._scans(self._blocks, scanned):
             if (
                 (at := scan.report[field.SHORT_ROW_AT]) >= 0
@@ -253,6 +261,12 @@ class TextReader(Reader):
             ):
                 has_warned, line = True, line + scan.block.lines_before(at)
                 self._note(f"line {line} ends in a separator and may lack its last value")
+            if may_be_small and scan.values.any():
+                may_be_small = False
+                if scan.values.max() < 1 << 23:
+                    self._note(
+                        "its hexadecimal words are read as float32 bits, and so are tiny; check the type"
+                    )
             with np.errstate(over="ignore"):
                 values = scan.values.astype(scanned if are_bits else dtype, copy=False)
             yield values.view(dtype)

@@ -3,7 +3,7 @@
 import io
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from quantkit.errors import FileFormatError, Hint, Message
 from quantkit.files.logs import forms, picking
@@ -34,15 +34,22 @@ def looks_like_log(head: bytes, titles: int) -> bool:
     return bool(forms.hex_digits(last) and re.search(rb"\b0\d", last))
 
 
-def chosen_tensor(source: Source, blocks: Iterable[Block], options: ReadOptions, begun_on: int = 0) -> Tensor:
+def chosen_tensor(
+    source: Source,
+    blocks: Iterable[Block],
+    options: ReadOptions,
+    begun_on: int = 0,
+    titles: Sequence[bytes] = (),
+) -> Tensor:
     """The tensor that the options choose, with a note of all that was left out in its `doubts`.
 
-    `begun_on` is the number of the first line, if the lines before it were read as plain numbers.
+    `begun_on` is the number of the first line, if the lines before it were read as plain numbers,
+    below `titles`.
     """
     store = source.cleanup.enter_context(tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY))  # noqa: SIM115
     splitter = Splitter(store, comments_are_headings=options.member is not None)
     if begun_on:
-        splitter.begin(begun_on)
+        splitter.begin(begun_on, titles)
     match, is_picked = options.match, options.match is not None or options.columns is not None
     if options.member is None and is_picked:
         tensor = _picked(source, splitter.cleaned(blocks), Tensor(store, 0, 0, 1), match, options)
@@ -148,7 +155,7 @@ def _only(source: Source, splitter: Splitter, tensors: Iterable[Tensor]) -> Tens
     if first.fault and first.is_plain:
         raise source.error(*first.fault)
     starts = f"{_shown_heading(second) or 'here'} starts"
-    if second.lone_word and second.is_plain and not first.heading():
+    if second.lone_word and second.is_plain:
         starts = f"{shown(second.lone_word)} is not a number; if it is a heading, it starts"
     cause = f"{starts} the second of {found.count} tensors; choose one with FILE::NAME or FILE::#2"
     raise found.error(source, cause, line=second.heading_line)

@@ -53,9 +53,10 @@ class Splitter:
         self._strays = 0
         self._known_text = KnownText()
 
-    def begin(self, number: int) -> None:
+    def begin(self, number: int, titles: Iterable[bytes]) -> None:
         """Start on line `number`, within a tensor whose earlier lines were plain numbers."""
         self._number = number
+        self._above.extend(title.strip() for title in titles)
         self._start(Line(b"", Kind.VALUES), b"").lines = 2
 
     def cleaned(self, blocks: Iterable[Block]) -> Iterator[bytes]:

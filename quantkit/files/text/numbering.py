@@ -72,6 +72,14 @@ def has_numbered_header(rows: list[bytes]) -> bool:
     return _has_points(table) or (len(header) >= 4 and not counts_too)
 
 
+def is_named_row(title: bytes) -> bool:
+    """Whether a title is one cell of text, and then too many numbers for anything but data."""
+    cells = [cell.strip(b' "') for cell in re.split(rb"[,;\t]", title[:_ROW_BYTES])[1:-1]]
+    if len(cells) < 7 or not all(re.fullmatch(rb"[-+.\d]+(?:[eE][-+]?\d+)?", cell) for cell in cells):
+        return False
+    return not _rises(cells)
+
+
 def _rises(cells: Iterable[bytes]) -> list[float] | None:
     """The steps between numbers that never fall and mostly rise, or else None."""
     with suppress(ValueError):
