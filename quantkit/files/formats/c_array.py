@@ -12,7 +12,7 @@ from quantkit.arrays import MAX_RANK
 from quantkit.errors import FileFormatError
 from quantkit.files.formats.raw import check_byte_count
 from quantkit.files.names import Shape
-from quantkit.files.reader import Reader, file_type
+from quantkit.files.reader import PACKED_TYPES, Reader, file_type
 from quantkit.files.text import tokens
 from quantkit.files.text.c_literals import LiteralError, Literals
 from quantkit.files.text.c_rows import Rows
@@ -64,15 +64,17 @@ class CReader(Reader):
         shape: Shape | None = None
         if len(sizes) == len(array.sizes) <= MAX_RANK:
             self._size, shape = math.prod(sizes), tuple(sizes) if len(sizes) > 1 else None
+        type_name = declared_type(array.type_words)
+        bits_of = macros.get(f"{array.name.upper()}_DTYPE", "").strip('"')
+        packed = PACKED_TYPES.get(bits_of) if type_name == "uint8" else None
         if listed := re.fullmatch(r"\{([\d, ]*)\}", macros.get(f"{array.name.upper()}_SHAPE", "")):
             own = tuple(map(int, re.findall(r"\d{1,18}", listed[1])[:MAX_RANK]))
-            shape = own if math.prod(own) == self._size else shape
-        type_name = declared_type(array.type_words)
+            length = packed.packed_size(math.prod(own)) if packed else math.prod(own)
+            shape = own if length == self._size else shape
         self._literal_type = file_type(type_name) if type_name and type_name != "uint64" else None
         self.needs_type = self._literal_type is None
-        bits_of = macros.get(f"{array.name.upper()}_DTYPE", "").strip('"')
         is_half = type_name == "uint16" and bits_of in ("float16", "bfloat16")
-        self._declare(file_type(bits_of) if is_half else self._literal_type, shape)
+        self._declare(file_type(bits_of) if is_half or packed else self._literal_type, shape)
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         literal_type = dtype if self._literal_type is None else self._literal_type

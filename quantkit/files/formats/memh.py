@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from quantkit.element_types import ElementType
 from quantkit.files.reader import Reader
 from quantkit.files.text import tokens
 from quantkit.files.text.blocks import read_blocks
@@ -19,9 +20,28 @@ class HexReader(Reader):
     needs_type = True
 
     def _chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
-        if re.match(rb"\W{0,16}:[\dA-Fa-f]{10}", self._source.head.replace(b"\0", b"")):
-            return self._intel_chunks(dtype)
-        return self._word_chunks(dtype)
+        return self._intel_chunks(dtype) if self._is_intel() else self._word_chunks(dtype)
+
+    def _is_intel(self) -> bool:
+        return bool(re.match(rb"\W{0,16}:[\dA-Fa-f]{10}", self._source.head.replace(b"\0", b"")))
+
+    def _small_chunks(self, kind: ElementType) -> Iterator[np.ndarray]:
+        """A word of one digit is one code. A longer one is packed, with its first code in its lowest bits."""
+        head = self._source.head.replace(b"\0", b"")
+        words = re.sub(rb"//.*|(?s:/\*.*?(?:\*/|\Z))|@\w+|0[xX]|_", b"", head)
+        digits = max(map(len, re.findall(rb"[\dA-Fa-f]+", words)), default=2)
+        if kind.bits == 8 or self._is_intel():
+            return super()._small_chunks(kind)
+        if digits == 1:
+            return (self._one_code_a_word(chunk, kind) for chunk in self._word_chunks(np.dtype(np.uint8)))
+        if digits not in (2, 4, 8, 16):
+            raise self._source.error(f"its words have {digits} digits; packed codes need 2, 4, 8 or 16")
+        return self._unpacked(self._word_chunks(np.dtype(f"u{digits // 2}")), kind, digits // 2)
+
+    def _one_code_a_word(self, words: np.ndarray, kind: ElementType) -> np.ndarray:
+        if words.max(initial=0) >> kind.bits:
+            raise self._source.error(f"{words.max():x} is wider than {kind.name}; check the type")
+        return words.view(kind.dtype)
 
     def _intel_chunks(self, dtype: np.dtype[Any]) -> Iterator[np.ndarray]:
         """Intel HEX has the same extension, and is one of the dumps that a log may hold."""
