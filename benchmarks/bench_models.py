@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,19 @@ from .race import Peer, Race
 
 FOLDER = Path(os.environ.get("QUANTKIT_MODELS", Path(__file__).parents[2] / "shared"))
 MOBILENET = "mobilenet_v2_quantized_1x3x224x224.tflite"
-TFLITE_MODELS = (
-    *("kws_ref_model.tflite", "pretrainedResnet_quant.tflite", "vww_96_int8.tflite"),
-    *("blazeface_128x128_quant.tflite", "mobilenet_v1_0.5_128_quant.tflite", MOBILENET),
-    "ssd_mobilenet_v2_fpnlite_10_256_int8.tflite",
-)
-ONNX_MODELS = "mobilenet_v1_0.5_128_quant.onnx", "ssd_mobilenet_v2_fpnlite_10_256_int8.onnx"
+TFLITE_MODELS = {
+    "kws_ref_model.tflite": "Keyword spotting",
+    "pretrainedResnet_quant.tflite": "ResNet-8",
+    "vww_96_int8.tflite": "Visual wake words",
+    "blazeface_128x128_quant.tflite": "BlazeFace",
+    "mobilenet_v1_0.5_128_quant.tflite": "MobileNet v1",
+    MOBILENET: "MobileNet v2",
+    "ssd_mobilenet_v2_fpnlite_10_256_int8.tflite": "SSD MobileNet v2",
+}
+ONNX_MODELS = {
+    "mobilenet_v1_0.5_128_quant.onnx": "MobileNet v1",
+    "ssd_mobilenet_v2_fpnlite_10_256_int8.onnx": "SSD MobileNet v2",
+}
 
 
 class SmallModel:
@@ -45,7 +52,7 @@ class SmallModel:
         self.interpreter.trace(self.x, raw=True)
 
 
-def _found(names: tuple[str, ...]) -> list[Path]:
+def _found(names: Iterable[str]) -> list[Path]:
     return [path for name in names for path in FOLDER.rglob(name)]
 
 
@@ -95,22 +102,22 @@ def races() -> Iterator[Race]:
     for path in _found(TFLITE_MODELS):
         interpreter = qk.Interpreter(path)
         x = _input(interpreter)
-        run = partial(interpreter.run, x, raw=True)
+        work, run = f"{TFLITE_MODELS[path.name]}, `tflite`", partial(interpreter.run, x, raw=True)
         # XNNPACK rounds otherwise, so our result is checked against TFLite's own kernels.
         is_exact = partial(_all_equal, theirs=outputs(path.read_bytes(), x, kernels="tflite"))
         peer = Peer(
             "LiteRT with XNNPACK", _litert(path, x, 1), 0.75, lambda ours, _, check=is_exact: check(ours)
         )
-        yield Race(f"{path.name}, `tflite`", x.size, run, [peer])
+        yield Race(work, x.size, run, [peer])
         if path.name == MOBILENET:
             alone = partial(_with_threads, 1, partial(qk.Interpreter(path).run, x, raw=True))
-            yield Race(f"{path.name}, `tflite`", x.size, run, [Peer("one thread", alone, 1.5, _all_equal)], 2)
+            yield Race(work, x.size, run, [Peer("one thread", alone, 1.5, _all_equal)], 2)
     for path in _found(ONNX_MODELS):
         interpreter = qk.Interpreter(path)
         x = _input(interpreter)
         # Without VNNI, ONNX Runtime's products can saturate, so tests/ compares the results.
         peer = Peer("ONNX Runtime", _onnx_runtime(path, x), 0.8, None)
-        yield Race(f"{path.name}, `onnx`", x.size, partial(interpreter.run, x, raw=True), [peer])
+        yield Race(f"{ONNX_MODELS[path.name]}, `onnx`", x.size, partial(interpreter.run, x, raw=True), [peer])
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Runs quantkit beside its peers, and prints the table in docs/performance.md."""
+"""Runs quantkit beside its peers, and marks each ratio that is below its floor."""
 
 import argparse
 import re
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=AREAS, help="run just this area")
     parser.add_argument("--match", default="", help="run just the races whose name matches this pattern")
     parser.add_argument("--seconds", type=float, default=1.5, help="how long to time each race")
-    parser.add_argument("--chart", type=Path, help="also draw the races against XNNPACK in this file")
+    parser.add_argument("--chart", type=Path, help="also draw the whole models' ratios in this file")
     options = parser.parse_args()
 
     print("| Work | Elements | Threads | Time | Times as fast as (floor) |\n|---|--:|--:|--:|---|")
@@ -53,8 +53,8 @@ def main() -> None:
         )
         print("|", " | ".join(map(str, cells)), "|", flush=True)
         for peer, ratio in ratios:
-            if peer.name == "XNNPACK":
-                against_xnnpack[race.work, race.elements] = ratio
+            if peer.name == "LiteRT with XNNPACK":
+                against_xnnpack[race.work.partition(",")[0]] = ratio
     if options.chart:
         draw(against_xnnpack, options.chart)
 
