@@ -8,9 +8,10 @@ from quantkit.models import TensorInfo
 
 def describe(spec: vx.Spec, name: str) -> TensorInfo:
     """Characters and truth values are their integers."""
-    info = TensorInfo(name, spec.shape, spec.element_type if spec.is_float else spec.dtype.name, spec.kind)
+    dtype = spec.element_type if spec.is_float or spec.is_packed else spec.dtype.name
+    info = TensorInfo(name, spec.shape, "float8_e4m3fn" if dtype == "float8_e4m3" else dtype, spec.kind)
     match spec.quantization:
-        case _ if spec.is_float:  # parameters describe integer codes only
+        case _ if spec.is_float and spec.element_size > 1:  # wider floats are never scaled
             return info
         case vx.Affine(scale, zero_point):
             return replace(info, quantization="affine", scale=scale, zero_point=zero_point)

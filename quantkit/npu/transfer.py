@@ -86,7 +86,8 @@ def write_elements(
         if is_default and elements.dtype == np.float16:
             check_float16(path, elements, real, runtime)
         # Plain integers stay integers where float32 would change them.
-        if info.quantization != "none" or elements.dtype.kind not in "iu" or (real == elements).all():
+        is_plain_integer = info.quantization == "none" and info.dtype.startswith(("int", "uint"))
+        if not is_plain_integer or (real == elements).all():
             values = real
     if values.itemsize == 8 and format in ("raw", "text"):  # whose writers stop at 32 bits
         lines = (f"{number!r}\n".encode() for number in values.ravel().tolist())

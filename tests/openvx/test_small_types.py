@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import quantkit_openvx as vx
+from quantkit.npu import objects
 from tests.openvx_networks import needs_driver
 
 pytestmark = needs_driver
@@ -49,3 +50,17 @@ def test_the_drivers_normal_float8_values_are_those_of_ml_dtypes(context, dtype)
     tensor = vx.Tensor(context, (256,), dtype, vx.Affine(0.5))
     tensor.write(codes)
     assert np.array_equal(converted(context, tensor, "float32").read()[is_normal], values[is_normal] / 2)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("name", ["a.bin", "a.txt", "a.npy", "a.h"])
+def test_real_values_and_files(context, tmp_path, dtype, name):
+    values = [[-4.0, 0.5, 3.5], [1.0, -0.5, 0.0], [2.0, -1.5, 3.0]]
+    tensor, again = (vx.Tensor(context, (3, 3), dtype, vx.Affine(0.5)) for _ in range(2))
+    objects.write_real(tensor, values)
+    assert converted(context, tensor, "float32").read().tolist() == values
+    objects.save(tensor, tmp_path / name)
+    objects.load(again, tmp_path / name)
+    assert objects.read_real(again).tolist() == values
+    if (dtype, name) == ("int4", "a.bin"):
+        assert (tmp_path / name).read_bytes().hex() == "18270fd406"
