@@ -1,10 +1,11 @@
-"""What quantkit adds to the driver's own time. Needs a driver, and MobileNet beside the checkout."""
+"""quantkit against the driver's own time. Needs a driver, and MobileNet beside the checkout."""
 
 import json
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -75,3 +76,14 @@ def races() -> Iterator[Race]:
         floor = seconds / (seconds + ALLOWED_OVERHEAD)
         peer = Peer("vxProcessGraph alone", driver_alone, floor, same_codes)
         yield Race("`quantkit run` on MobileNet", image.spec.size, lambda: _run_command()[0], [peer])
+
+        interpreter, codes = qk.Interpreter(MODEL.with_suffix(".tflite"), "vivante:0xBA"), image.read()
+        with warnings.catch_warnings(action="ignore"):  # a first run says that softmax is approximate
+            interpreter.run(codes, raw=True)
+        peer = Peer("The vendor's emulator", driver_alone, 500)
+        yield Race(
+            "MobileNet v1 under `vivante:0xBA`",
+            codes.size,
+            lambda: interpreter.run(codes, raw=True)[0],
+            [peer],
+        )
