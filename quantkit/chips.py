@@ -18,6 +18,10 @@ class Chip(NamedTuple):
     multiplier_bits: int = 24
     #: Whether that engine takes int8 and per-channel weights. If not, such layers run in floating point.
     engine_takes_int8: bool = True
+    #: The most weights that it takes along a side of a window.
+    largest_window: int = 15
+    #: Whether it takes a window that is one high and two wide.
+    engine_takes_1_by_2: bool = True
     #: Whether element-wise layers run on a stream processor instead of the shader cores.
     has_stream_processor: bool = False
     #: False if the vendor's emulator cannot run a convolution for it, so that none could be compared.
@@ -29,14 +33,17 @@ class Chip(NamedTuple):
         return f"vivante:0x{self.target:X}"
 
 
+_OLDEST_ENGINE = Chip(
+    0x88, "a311d", multiplier_bits=16, engine_takes_int8=False, largest_window=11, engine_takes_1_by_2=False
+)
 CHIPS = MappingProxyType(
     {
         chip.target: chip
         for chip in (
             Chip(0xBA),
             Chip(0x9F, "imx8mp", engine_takes_int8=False),
-            Chip(0x88, "a311d", multiplier_bits=16, engine_takes_int8=False),
-            Chip(0x15, "stm32mp2", multiplier_bits=16, engine_takes_int8=False),
+            _OLDEST_ENGINE,
+            _OLDEST_ENGINE._replace(target=0x15, alias="stm32mp2"),
             Chip(0xC5),
             Chip(0x19, convolutions_were_measured=False),
             Chip(0x10000020),

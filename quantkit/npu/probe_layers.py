@@ -31,6 +31,7 @@ MULTIPLIERS = {
 ADD_SCALES = {
     "exact ties": (0.5, 0.5, 1.0),
     "near ties": (0.01, 0.07, 0.06),
+    "reciprocal": (0.02, 0.09, 0.02),  # dividing by the output's scale would give other factors
     "no ties": (0.3776, 0.5521, 0.6074),
 }
 

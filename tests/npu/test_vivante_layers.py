@@ -2,6 +2,8 @@
 
 import json
 import warnings
+from contextlib import ExitStack
+from functools import cache
 
 import numpy as np
 import pytest
@@ -21,28 +23,36 @@ from tests.random_operators import random_operator
 pytestmark = needs_driver
 
 
-def errors(runner, target, node, inputs):
-    plan, cell = prepare(node, find_runtime(CHIPS[target].runtime))
+@pytest.fixture(scope="module")
+def emulator():
+    """Gives a target's runner. Each is kept, as a new one takes seconds to compile its shaders."""
+    with ExitStack() as runners:
+        yield cache(lambda target: runners.enter_context(LayerRunner(target)))
+
+
+def errors(runner, node, inputs):
+    plan, cell = prepare(node, find_runtime(CHIPS[runner.target].runtime))
     return abs(plan.reference(*inputs).astype(float) - runner.run(node, inputs)), cell.evidence
 
 
 def is_tried(target, case):
-    """0x9F and 0x88 share 0x15's convolution shaders, which take the emulator ten seconds to compile."""
+    """The chips share their shaders, which are slow to compile, so 0xBA and 0x15 stand for the others."""
     if case.node.operator in ("ADD", "SUB"):
-        return "uint8, near" in case.name or target == 0x1000003B
-    return target != 0x19 and (target not in (0x9F, 0x88) or ", uint8," in case.name)
+        return target == 0x1000003B
+    return target not in (0x9F, 0x88) or (
+        ", uint8," in case.name and case.node.attributes.get("stride_h") != 2
+    )
 
 
-@pytest.mark.parametrize("target", [target for target in CHIPS if target != 0xBA], ids=hex)
-def test_no_code_differs_where_a_record_says_so(target):
+@pytest.mark.parametrize("target", [target for target in CHIPS if target not in (0xBA, 0x19)], ids=hex)
+def test_no_code_differs_where_a_record_says_so(emulator, target):
     verified = 0
-    with LayerRunner(target) as runner:
-        for case in probe_layers.cases(seed=target):
-            if is_tried(target, case):
-                found, evidence = errors(runner, target, case.node, case.inputs)
-                assert found.max() <= (evidence is not Evidence.VERIFIED), case.name
-                verified += evidence is Evidence.VERIFIED
-    assert verified >= 2
+    for case in probe_layers.cases(seed=target):
+        if is_tried(target, case):
+            found, evidence = errors(emulator(target), case.node, case.inputs)
+            assert found.max() <= (evidence is not Evidence.VERIFIED), case.name
+            verified += evidence is Evidence.VERIFIED
+    assert verified >= 4
 
 
 @pytest.mark.parametrize(
@@ -55,20 +65,74 @@ def test_no_code_differs_where_a_record_says_so(target):
         ("int8", (0.01, 0.07, 0.06), [(1, 8, 16, 16), (1, 8, 1, 1)]),
     ],
 )
-def test_the_stream_processor_adds_by_several_programs(dtype, scales, shapes):
+def test_the_stream_processor_adds_by_several_programs(emulator, dtype, scales, shapes):
     rng = np.random.default_rng(0)
     zero_point = 128 * (dtype == "uint8") + 11
     encodings = [qk.Affine(dtype, scale, zero_point) for scale in scales]
     a, b = ((zero_point + rng.integers(-25, 25, shape)).astype(dtype) for shape in shapes)
-    with LayerRunner(0x1000003B) as runner:
-        expected = runner.run(Node.between("ADD", encodings[:2], encodings[2], a.shape), [a, b])
+    expected = emulator(0x1000003B).run(Node.between("ADD", encodings[:2], encodings[2], a.shape), [a, b])
     assert (qk.add(a, b, *encodings, runtime="vivante:0x1000003B") == expected).all()
 
 
-@pytest.fixture(scope="module")
-def runner():
-    with LayerRunner(0xBA) as runner:
-        yield runner
+@pytest.mark.parametrize(
+    ("target", "operator", "dtype", "scales", "zero_points"),
+    [
+        # The shaders multiply by the reciprocal of the output's scale.
+        (0xBA, "ADD", "uint8", (0.17421289, 0.087106444, 0.17421289), (255, 0, 0)),
+        (0xBA, "ADD", "int8", (0.02, 0.09, 0.02), (119, 0, -59)),
+        # The stream processor's terms cancel, its constant is a tie, and a's last code meets its limit.
+        (0x1000003B, "SUB", "uint8", (0.05, 0.02, 0.12), (17, 255, 128)),
+        (0x1000003B, "ADD", "uint8", (0.04, 0.07, 0.08), (92, 255, 165)),
+        (0x1000003B, "SUB", "uint8", (0.03, 0.02, 0.02), (147, 255, 255)),
+        (0x1000003B, "SUB", "uint8", (0.01, 0.06, 0.06), (0, 202, 133)),
+    ],
+)
+def test_adds_that_depend_on_a_last_bit(emulator, target, operator, dtype, scales, zero_points):
+    *inputs, output = (qk.Affine(dtype, *each) for each in zip(scales, zero_points, strict=True))
+    a, b = np.indices((256, 256), np.uint8).view(dtype)
+    expected = emulator(target).run(Node.between(operator, inputs, output, a.shape), [a, b])
+    found = getattr(qk, operator.lower())(a, b, *inputs, output, runtime=CHIPS[target].runtime)
+    assert (found == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "window", "dilation", "is_verified"),
+    [
+        ("FULLY_CONNECTED", (1, 22), None, 1, True),
+        ("FULLY_CONNECTED", (1, 26), None, 1, False),  # which the driver makes a window of 1 x 2
+        ("FULLY_CONNECTED", (3, 26), None, 1, True),
+        ("CONV_2D", (1, 6, 6, 3), (1, 2), 1, False),
+        ("CONV_2D", (1, 6, 6, 3), (11, 11), 1, True),
+        ("CONV_2D", (1, 6, 6, 3), (12, 1), 1, False),
+        ("DEPTHWISE_CONV_2D", (1, 6, 6, 30), (3, 3), 5, True),
+        ("DEPTHWISE_CONV_2D", (1, 6, 6, 30), (1, 12), 1, False),
+    ],
+)
+def test_a_shape_decides_the_unit(emulator, operator, shape, window, dilation, is_verified):
+    node, x = layer_with_ties(operator, shape, window, dilation)
+    found, evidence = errors(emulator(0x15), node, [x])
+    assert (found.max(), evidence is Evidence.VERIFIED) == (0, is_verified)
+
+
+@pytest.mark.parametrize(("dilation", "multiplier"), [(6, 0.5), (1, 1e5)])
+def test_what_the_emulator_garbles_is_not_called_verified(emulator, dilation, multiplier):
+    node, x = layer_with_ties("DEPTHWISE_CONV_2D", (1, 16, 13, 30), (3, 3), dilation, multiplier)
+    found, evidence = errors(emulator(0x15), node, [x])
+    assert found.max() > 1 and evidence is Evidence.APPROXIMATE
+
+
+def layer_with_ties(operator, shape, window, dilation, multiplier=0.5):
+    """A uint8 layer with 30 output channels, and its input."""
+    rng = np.random.default_rng(0)
+    weight_shape = (1, *window, 30) if operator == "DEPTHWISE_CONV_2D" else (30, *(window or ()), shape[-1])
+    x, weights = (rng.integers(99, 104, each, np.uint8) for each in (shape, weight_shape))
+    one, scaled = qk.Affine("uint8", 1.0, 101), qk.Affine("uint8", multiplier, 101)
+    inputs = (
+        Tensor(0, "x", shape, x.dtype, one),
+        Tensor(1, "w", weight_shape, x.dtype, scaled, lambda: weights),
+    )
+    options = {"padding": "same", "dilation_h_factor": dilation, "dilation_w_factor": dilation}
+    return Node(operator, inputs, (Tensor(2, "y", (*shape[:-1], 30), x.dtype, one),), options), x
 
 
 @pytest.mark.parametrize(
@@ -78,24 +142,24 @@ def runner():
         *("RELU", "RELU6", "RESIZE_BILINEAR", "SOFTMAX", "TANH"),
     ],
 )
-def test_other_operators_are_as_close_as_the_table_says(runner, operator):
+def test_other_operators_are_as_close_as_the_table_says(emulator, operator):
     for seed in range(3):
         model, inputs = random_operator(operator, "int8", seed)
         (node,), given = read_graph(model).nodes, iter(inputs)
         operands = prepare(node, find_runtime("vivante:0xBA")).plan.operands_of(node)
         inputs = [tensor.values if tensor.is_constant else next(given) for tensor in operands]
-        found, evidence = errors(runner, 0xBA, node, inputs)
+        found, evidence = errors(emulator(0xBA), node, inputs)
         assert found.max() <= (evidence is not Evidence.VERIFIED)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
-def test_ties_in_an_average_pool_go_as_the_engines_multiplier_leans(runner, dtype):
+def test_ties_in_an_average_pool_go_as_the_engines_multiplier_leans(emulator, dtype):
     encoding = qk.Affine(dtype, 0.0235, 7)
     x = np.random.default_rng(0).integers(0, 100, (1, 8, 8, 16)).astype(dtype)
     shapes = x.shape, (1, 4, 4, 16)
     source, result = (Tensor(0, "x", shape, x.dtype, encoding) for shape in shapes)
     options = dict.fromkeys(("filter_height", "filter_width", "stride_h", "stride_w"), 2)
-    found, evidence = errors(runner, 0xBA, Node("AVERAGE_POOL_2D", (source,), (result,), options), [x])
+    found, evidence = errors(emulator(0xBA), Node("AVERAGE_POOL_2D", (source,), (result,), options), [x])
     assert (found.max(), evidence) == (0, Evidence.VERIFIED)
 
 

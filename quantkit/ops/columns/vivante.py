@@ -9,6 +9,10 @@ _FROM_TFLITE = {
     for operator, cell in tflite.CELLS.items()
 }
 _WITHIN_A_CODE = "within 1 code of the emulator"
+_UNUSUAL = (
+    "the driver has other ways for such a shape or multiplier; of 978 such layers, 81% equalled the "
+    "emulator, 4% were 1 code off, and it garbled the rest"
+)
 _UNMEASURED = "the chip's rule for other layers, as no layer of this kind was compared with the emulator"
 
 
@@ -18,9 +22,9 @@ def _matrix(operator: str) -> Cell:
         return unmeasured
     note = "the rule of 0xBA, as the vendor's emulator of this chip crashes or hangs on such a layer"
     cell = borrowed("vivante.matrix.of_a_usual_kind", note, otherwise=unmeasured)
-    if operator == "FULLY_CONNECTED":
-        note = "within 1 code of the emulator, and equal to it wherever the sum is below 2^24"
-        cell = approximate("vivante.matrix.measured", note, otherwise=cell)
+    cell = approximate("vivante.matrix.measured", _UNUSUAL, otherwise=cell)
+    note = f"{_WITHIN_A_CODE}, and equal to it wherever the sum is below 2^24"
+    cell = approximate("vivante.matrix.of_a_usual_shape", note, otherwise=cell)
     return verified("vivante.matrix.exact", otherwise=cell)
 
 

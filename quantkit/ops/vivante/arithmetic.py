@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from quantkit.element_types import element_type
+from quantkit.element_types import code_range, element_type
 from quantkit.errors import InvalidValueError, check_choice
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
@@ -44,22 +44,32 @@ _LARGEST_FACTOR = 2.0**40  # which keeps every step of every formula finite
 
 @dataclass(frozen=True, kw_only=True)
 class VivantePlan(BinaryPlan):
-    """A Vivante NPU's add, sub or mul: a formula of docs/vivante.md, with two float32 factors."""
+    """A Vivante NPU's add, sub or mul: a formula of docs/vivante.md, and the scales that it works from."""
 
     formula: str
-    first_factor: float
-    #: Negative for a sub.
-    second_factor: float
+    a_scale: float
+    b_scale: float
+    out_scale: float
+    subtract: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("formula", self.formula, [*_FORMULAS, "stream_add"])
         if self.formula == "stream_add":
             element_type(self.dtype, ("int8", "uint8"))
-        for name in "first_factor", "second_factor":
-            if not abs(factor := getattr(self, name)) <= _LARGEST_FACTOR:
+        for factor in self.factors:
+            if not abs(factor) <= _LARGEST_FACTOR:
                 raise InvalidValueError(f"the scales give a factor of {factor:g}, and the limit is 2^40")
-            vars(self)[name] = float(np.float32(factor))
+
+    @cached_property
+    def factors(self) -> tuple[float, float]:
+        """The formula's `p` and `q`."""
+        with np.errstate(all="ignore"):
+            a, b, out = np.array([self.a_scale, self.b_scale, self.out_scale], np.float32)
+            if not self.formula.endswith("add"):
+                return float(a * b / out), 1.0
+            p, q = (a * (1 / out), b * (1 / out)) if self.formula == "shader_add" else (a / out, b / out)
+        return float(p), float(-q if self.subtract else q)
 
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
         return BinaryPlan.reference(self._for_shapes(inputs[0].shape, inputs[1].shape), *inputs)
@@ -88,20 +98,21 @@ class VivantePlan(BinaryPlan):
         return lambda a, b: own(a, b) if (plan := plan_for(a, b)) is self else plan._runner(a, b)
 
     def _combine(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        factors = self.first_factor, self.second_factor
         if self.formula == "stream_add":
-            return stream.add(a, b + self.b_zero_point, self.b_zero_point, *factors)
+            ends = np.array(code_range(self.dtype), np.float32) - self.a_zero_point
+            limits = ends * np.float32(self.a_scale) / np.float32(self.out_scale)
+            return stream.add(a, b + self.b_zero_point, self.b_zero_point, self.factors, limits)
         return _FORMULAS[self.formula](
             *(
                 np.asarray(each, np.float32)
-                for each in (a, b, *factors, self.out_zero_point, self.b_zero_point)
+                for each in (a, b, *self.factors, self.out_zero_point, self.b_zero_point)
             )
         )
 
     def _exact_kernel(self) -> Binary:
         if self.formula == "stream_add":
             return Binary(("elementwise.pairs.look_up",), self.dtype, self._table)
-        factors = np.array([self.first_factor, self.second_factor], np.float32).view(np.int32).tolist()
+        factors = np.array(self.factors, np.float32).view(np.int32).tolist()
         return Binary(("elementwise.vivante.binary", self.formula), self.dtype, (*self._codes(), *factors))
 
     @cached_property
@@ -112,49 +123,45 @@ class VivantePlan(BinaryPlan):
     @cached_property
     def _fastest(self) -> Binary:
         if self.formula.endswith("add"):
-            slopes = self.first_factor, self.second_factor
-            shortcut = exact_shortcut(partial(BinaryPlan.reference, self), self.dtype, slopes, *self._codes())
+            shortcut = exact_shortcut(
+                partial(BinaryPlan.reference, self), self.dtype, self.factors, *self._codes()
+            )
             if not shortcut.kernel[0].endswith("look_up"):  # float32 is faster than a table
                 return shortcut
         return self._exact_kernel()
 
 
-@np.errstate(over="ignore")
 def add(node: Node, runtime: Runtime) -> Plan:
     if node.output.encoding is None:  # arithmetic on shapes, which no NPU sees
         return addition.tflite(node, runtime)
-    scales, fields = _parameters(node)
-    a, b = scales[:2] / scales[2]
-    formula = "shader_add"
-    if runtime.npu.has_stream_processor:
-        formula = (
-            "stream_add" if max(a, b) <= _LARGEST_STREAMED_FACTOR[node.output.dtype.name] else "offset_add"
-        )
-    return VivantePlan(
-        formula=formula, first_factor=a, second_factor=-b if node.operator == "SUB" else b, **fields
-    )
+    fields = _fields(node) | {"subtract": node.operator == "SUB"}
+    if not runtime.npu.has_stream_processor:
+        return VivantePlan(formula="shader_add", **fields)
+    plan = VivantePlan(formula="stream_add", **fields)
+    is_streamed = max(map(abs, plan.factors)) <= _LARGEST_STREAMED_FACTOR[plan.dtype.name]
+    return plan if is_streamed else replace(plan, formula="offset_add")
 
 
 def measured_add(node: Node, runtime: Runtime) -> Plan:
     a, b = node.input(0).shape, node.input(1).shape
-    if runtime.npu.has_stream_processor and node.output.encoding and (a != b or len(a) > 4):
+    if node.output.encoding and runtime.npu.has_stream_processor and (a != b or len(a) > 4):
         raise Declined("which program the stream processor runs depends on the layout")
+    if node.output.encoding and math.prod(a) < math.prod(node.output.shape):
+        raise Declined("in some layouts the shader takes the broadcast operand last")
     return add(node, runtime)
 
 
-@np.errstate(over="ignore")
 def mul(node: Node, runtime: Runtime) -> Plan:
     if node.output.encoding is None:
         return multiplication.tflite(node, runtime)
-    (a, b, out), fields = _parameters(node)
     formula = "mul_scaling_a" if runtime.npu.has_stream_processor else "shader_mul"
-    return VivantePlan(formula=formula, first_factor=a * b / out, second_factor=1, **fields)
+    return VivantePlan(formula=formula, **_fields(node))
 
 
-def _parameters(node: Node) -> tuple[np.ndarray, dict[str, Any]]:
-    scales, fields = operand_parameters(node)
+def _fields(node: Node) -> dict[str, Any]:
+    (a, b, out), fields = operand_parameters(node)
     if node.output.dtype.itemsize != 1:
         raise Declined(
             f"a Vivante NPU's {node.operator.lower()} is known for int8 and uint8, not {node.output.dtype}"
         )
-    return np.array(scales, np.float32), fields | xnnpack_range(node)
+    return fields | xnnpack_range(node) | {"a_scale": a, "b_scale": b, "out_scale": out}

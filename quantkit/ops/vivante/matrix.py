@@ -14,7 +14,13 @@ from quantkit.ops.fused_activation import xnnpack_range
 from quantkit.ops.matrix import MatrixPlan, Operands
 from quantkit.ops.table import Declined
 from quantkit.ops.vivante.real_depthwise import RealDepthwisePlan
-from quantkit.ops.vivante.shader import ShaderConvolutionPlan, ShaderDensePlan, ShaderDepthwisePlan
+from quantkit.ops.vivante.routes import route
+from quantkit.ops.vivante.shader import (
+    ShaderConvolutionPlan,
+    ShaderDensePlan,
+    ShaderDepthwisePlan,
+    ShaderPlan,
+)
 from quantkit.ops.vivante.stages import EngineStage, ShaderStage, leading_bits
 from quantkit.runtimes import Runtime
 
@@ -29,13 +35,25 @@ _SHADER_PLANS = {
     "DEPTHWISE_CONV_2D": ShaderDepthwisePlan,
     "FULLY_CONNECTED": ShaderDensePlan,
 }
+_OLDER_ENGINES_MULTIPLIERS = 2.0**-45, 2.0**15
 
 
 def exact(node: Node, runtime: Runtime) -> MatrixPlan:
     """The plan of a layer of a kind in which no code was found to differ from the emulator's."""
-    plan = measured(node, runtime)
-    if isinstance(plan, ShaderDensePlan) and plan.stage.multiplier.size == 1 and plan.doubtful_channels.size:
+    plan = of_a_usual_shape(node, runtime)
+    if isinstance(plan, ShaderPlan) and not plan.order_is_known() and plan.doubtful_channels.size:
         raise Declined("the order in which this shader rounds its sums is not known")
+    return plan
+
+
+def of_a_usual_shape(node: Node, runtime: Runtime) -> MatrixPlan:
+    plan = measured(node, runtime)
+    if not route(Operands(node), runtime.npu).has_usual_shape:
+        raise Declined("the driver has other ways for such a shape")
+    if isinstance(plan.stage, EngineStage) and not runtime.npu.engine_takes_int8:
+        lowest, highest = _OLDER_ENGINES_MULTIPLIERS
+        if not lowest <= plan.stage.multiplier.item() < highest:
+            raise Declined("the engine cannot hold this multiplier")
     return plan
 
 
@@ -54,8 +72,6 @@ def of_a_usual_kind(node: Node, runtime: Runtime) -> MatrixPlan:
         is_usual = (x.dtype == np.int8 or operands.is_per_channel) and not operands.weight_zero_points.any()
     if not is_usual or x.dtype != node.output.dtype:
         raise Declined("its types are not a combination that was measured")
-    if node.operator == "FULLY_CONNECTED" and weights.shape[-1:] == (1,):
-        raise Declined("the driver computes a dense layer with one input in another way")
     if node.operator == "CONV_2D" and x.shape[-1:] != weights.shape[-1:]:
         raise Declined("the driver has no grouped convolution")
     return of_8_bits(node, runtime)
@@ -67,8 +83,7 @@ def of_8_bits(node: Node, runtime: Runtime) -> MatrixPlan:
     if operands.x.dtype.itemsize != 1 or node.output.dtype.itemsize != 1:
         raise Declined("only 8-bit layers were fitted")
     fields = operands.stage_fields(xnnpack_range(node))
-    is_plain_uint8 = operands.x.dtype == operands.weights.dtype == np.uint8 and not operands.is_per_channel
-    if chip.engine_takes_int8 or is_plain_uint8:
+    if route(operands, chip).is_on_the_engine:
         return _PLANS[node.operator](
             node, EngineStage(multiplier=_engine_multiplier(operands, chip), **fields)
         )
@@ -80,7 +95,7 @@ def of_8_bits(node: Node, runtime: Runtime) -> MatrixPlan:
             out_scale=operands.out_scale,
             **plan.__getstate__(),
         )
-    if node.operator == "FULLY_CONNECTED" and not operands.is_per_channel:
+    if node.operator == "FULLY_CONNECTED" and operands.x.dtype == np.int8 and not operands.is_per_channel:
         with np.errstate(over="ignore"):
             product = np.float32(operands.input_scale) * operands.weight_scales
             plan = replace(

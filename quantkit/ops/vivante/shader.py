@@ -29,6 +29,10 @@ class ShaderPlan(MatrixPlan):
     #: Whether the zero point is taken from each input. If not, it is folded into the bias.
     centres_inputs: ClassVar[bool]
 
+    def order_is_known(self) -> bool:
+        """Whether the emulator was seen to round such a layer's sums in this order."""
+        return True
+
     def _run(self) -> int:
         """How many products are summed exactly, before they are added in float32."""
         raise NotImplementedError
@@ -89,6 +93,9 @@ class ShaderPlan(MatrixPlan):
 class ShaderDensePlan(ShaderPlan, DensePlan):
     centres_inputs = True
 
+    def order_is_known(self) -> bool:
+        return self.input_dtype == np.int8 and self.stage.multiplier.size > 1
+
     def _run(self) -> int:
         return 32
 
@@ -130,6 +137,9 @@ class ShaderConvolutionPlan(ShaderPlan, ConvolutionPlan):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ShaderDepthwisePlan(ShaderConvolutionPlan, DepthwisePlan):
     centres_inputs = True
+
+    def order_is_known(self) -> bool:
+        return self.weights.shape[2] <= 5  # a wider window has another shader
 
     def _run(self) -> int:
         return self.weights.shape[2]
