@@ -63,6 +63,7 @@ def test_written_arrays_compile_to_the_same_bytes(tmp_path, compiler, extension)
             "uint8",
             [1, 254],
         ),
+        ("constexpr int kRow = 2 * 1;\nconst int8_t x[1][kRow] = {{1, 2}};", "int8", [[1, 2]]),
         ("  0x01, 0xfe\n", "uint8", [1, 254]),
     ],
 )

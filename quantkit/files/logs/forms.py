@@ -69,6 +69,7 @@ _ONE_NUMBER = re.compile(_NUMBER)
 _ONLY_NUMBERS = re.compile(rb" *+(?:%s(?: ++|$))*+" % _NUMBER)
 _RUN_OF_NUMBERS = re.compile(rb"(?:(?<![\w.])%s[ \t,;]+){2}%s(?![\w.])" % (_NUMBER, _NUMBER))
 _HEX_WORDS = re.compile(b"|".join(rb"(?:[\da-fA-F]{%d}(?:[ \t,]+|$))+" % digits for digits in (2, 4, 8)))
+_MOST_PREFIXES = 8
 _LOOKED_AT = 512  # bytes of a line that decide what it is; the scanner checks the rest
 
 _LABEL_END = re.compile(rb"(?s).*(?:=>?|:|->|\xef\xbc\x9a)")
@@ -141,6 +142,11 @@ def is_number(word: bytes) -> bool:
     return bool(_ONE_NUMBER.fullmatch(word))
 
 
+def is_rest_of_line(text: bytes) -> bool:
+    """Whether this is values after the end of a mark, as when a line was broken within its prefix."""
+    return bool(re.fullmatch(rb"(?:\d*\] *)?(?::|-?>|=)(?:[ ,]+%s)++,?" % _NUMBER, text))
+
+
 def is_fact(text: bytes) -> bool:
     """Whether a line, such as `scale: 0.5` or `(1, 10)`, only describes a tensor and does not name it."""
     return bool(
@@ -168,7 +174,7 @@ def is_bare_hex(values: bytes) -> bool:
 def without_prefixes(raw: bytes) -> Line:
     """A line of which only the prefixes have been looked at."""
     line, at = Line(raw), 0
-    while prefix := PREFIX.match(raw, at):
+    while len(line.prefixes) < _MOST_PREFIXES and (prefix := PREFIX.match(raw, at)):
         group, at = str(prefix.lastgroup), prefix.end()
         line.prefixes += (PREFIX_NAMES[group],)
         if f"{group}tag" in PREFIX.groupindex:

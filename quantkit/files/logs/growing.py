@@ -252,6 +252,13 @@ class Growing:
                 yield "the dump lacks its last line, the size, and may be cut short"
             if 0 < int(first.counter, 16) < 0x1000 and len(first.counter) > 5:
                 yield f"the dump starts at offset {first.counter.decode()}, so its first lines may be missing"
+        if (
+            self.second
+            and self.second.prefixes
+            and not first.prefixes
+            and self.tensor.start < self._second_start
+        ):
+            yield f"line {self.tensor.line} lacks the prefix of the next, so its start may be missing"
         is_padded = self.hex_digits and re.search(rb"\b0\d", first.values) and first.values.strip(b"0, ")
         if is_padded and not self.is_bare_hex and not self.form and not self.tensor.is_plain:
             yield "its padded numbers are read as decimal; if they are hexadecimal, put 0x before each"

@@ -14,7 +14,8 @@ _TAG = rb"(?P<tag>[^\s:][^:]{0,40}?) *:(?: |$|(?=[A-Za-z]))"
 
 #: Several may follow one another. A `tag` is the module that wrote the line, and ends the prefixes.
 PREFIXES = {
-    "timestamps": rb"\[%s(?: \d{4})?\]:?|\(%s\)|%s(?: ?-?>|:| [-|])?(?=\s|$)" % (_TIME, _TIME, _TIME),
+    "timestamps": rb"\[%s(?: \d{4})?\]:?|\(%s\)|(?!\d{3,4}:)%s(?: ?-?>|:| [-|])?(?=\s|$)"
+    % (_TIME, _TIME, _TIME),
     "uptimes": rb"(?:<\d>)?\[ *\+?\d+\.\d+(?: \d+\.\d{6})?\](?:\[ *[TC]\d+\])?"
     rb"(?::(?= )|(?= +(?:[^\s\[\],]|\[ *[A-Za-z])))|\[  +\d+\.\d{6}\]$"
     rb"|\[ *\d+ ?m?s\]|\d+ ?ms:(?= )|\d+\.\d{3,9}:(?= )"

@@ -243,8 +243,11 @@ class Splitter:
     @staticmethod
     def _is_damaged(text: Line, values: Line) -> bool:
         """Whether a line of text next to a line of values is more likely a damaged one of them."""
+        if forms.is_rest_of_line(text.body):
+            return True
         if values.label:
-            return text.label == values.label and text.tag == values.tag
+            has_label = text.kind is Kind.DOUBTFUL and text.body.startswith(values.label + b":")
+            return (has_label or text.label == values.label) and text.tag == values.tag
         return text.kind is Kind.DOUBTFUL and text.tag in (values.tag, b"")
 
     def _take_text(self, line: Line) -> None:
@@ -273,6 +276,8 @@ class Splitter:
                 )
             else:
                 self._check_program(line, tensor)
+        elif growing and self._since == 1 and forms.is_rest_of_line(line.body):
+            growing.tensor.refuse(self._number, f"{shown(line.body)} is the rest of a broken line", PICK)
         self.first_text = self.first_text if self.text_lines else (line.body, self._number)
         self.text_lines, self._since, self._last_text = (
             self.text_lines + 1,

@@ -15,7 +15,7 @@ _DIRECTIVE_OR_OPENING = re.compile(
     rb"(?m)^[ \t]*(?P<directive>#(?:[^\n\v]+|\v\n?)*+)|\][^;=\[\]{}#]{0,200}=\s*\{"
 )
 _DEFINITION = r"(?s)#\s*define\s+(\w+)\s+(.*\S)"
-_CONSTANT = r"\bconst(?:expr)?\s[\w\s]*?(\w+)\s*=\s*([\w\s*()]+);"
+_CONSTANT = r"\bconst(?:expr)?\s+(?:\w++\s++){1,4}(\w++)\s*+=([\w\s*()]{1,200});"
 _NAMED_TYPES = {
     name: dtype
     for dtype, names in {
