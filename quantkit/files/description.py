@@ -117,7 +117,9 @@ class Parameters(NamedTuple):
         if isinstance(scale, str | PurePath):
             scale = load_scales(scale, self.scale_dtype, self._hint("scale_dtype"))
         elif scale_type is not None:
-            scale = np.asarray(scale).astype(scale_type.dtype)
+            given, scale = np.asarray(scale), np.asarray(scale).astype(scale_type.dtype)
+            if scale_type is POWER_OF_TWO and (changed := scale.astype(float) != given).any():
+                raise InvalidValueError(self._hint("scale"), f": {given[changed][0]:g} is no power of two")
         if isinstance(zero_point, str | PurePath):
             zero_point = load_zero_points(zero_point, dtype, np.shape(scale) if np.size(scale) > 1 else None)
         if self.block_size is None or axis is None:

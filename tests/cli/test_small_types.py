@@ -224,6 +224,7 @@ def test_a_narrow_range_that_clips_is_pointed_out():
         ("calibrate w.npy s.npy --to int4 --block-size 32", "one file"),
         ("calibrate w.npy --to float8_e4m3fn --method entropy", "choose from minmax"),
         ("dump s.bin --dtype mxfp4_e2m1", "--scale FILE"),
+        ("dump s.bin --dtype mxfp4_e2m1 --scale 3", "3 is no power of two"),
     ],
 )
 def test_refusals(shell, line, message):
