@@ -10,8 +10,8 @@ _FROM_TFLITE = {
 }
 _WITHIN_A_CODE = "within 1 code of the emulator"
 _UNUSUAL = (
-    "the driver has other ways for such a shape or multiplier; of 978 such layers, 81% equalled the "
-    "emulator, 4% were 1 code off, and it garbled the rest"
+    "the driver has other ways for such a shape or multiplier; of 2,359 such layers, 89% equalled the "
+    "emulator, 3% were 1 code off, and it garbled the rest"
 )
 _UNMEASURED = "the chip's rule for other layers, as no layer of this kind was compared with the emulator"
 

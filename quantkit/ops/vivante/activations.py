@@ -79,6 +79,12 @@ def real_softmax(node: Node, runtime: Runtime) -> Plan:
 
 def plain_concatenation(node: Node, runtime: Runtime) -> Plan:
     require_one_encoding(node, *map(node.input, range(len(node.inputs))))
+    return _concatenation(node, runtime)
+
+
+def _concatenation(node: Node, runtime: Runtime) -> ConcatenationPlan:
+    if runtime.npu.has_stream_processor and len(node.output.shape) == 1:
+        raise Declined("the driver garbles a concatenation of one dimension")
     return concatenation(node, runtime)
 
 
@@ -89,4 +95,4 @@ def rescaling_concatenation(node: Node, runtime: Runtime) -> Plan:
         else _table(_FUNCTIONS["QUANTIZE"], part, node.output, runtime)
         for part in map(node.input, range(len(node.inputs)))
     )
-    return ConcatenationPlan(axis=concatenation(node, runtime).axis, rescalers=rescalers)
+    return ConcatenationPlan(axis=_concatenation(node, runtime).axis, rescalers=rescalers)

@@ -74,6 +74,8 @@ class EvenBilinearPlan(resize.ResizeBilinearPlan):
 def max_pool(node: Node, runtime: Runtime) -> MaxPoolPlan:
     require_8_bits(node.output)
     require_one_encoding(node, node.input(0))
+    if runtime.npu.has_stream_processor and node.input(0).shape[2:3] == (1,):
+        raise Declined("the driver can garble an image that is one wide")
     return MaxPoolPlan(**pool_fields(node) | xnnpack_range(node))
 
 
@@ -157,4 +159,6 @@ def bilinear_doubling(node: Node, runtime: Runtime) -> EvenBilinearPlan:
 def nearest_doubling(node: Node, runtime: Runtime) -> resize.ResizeNearestPlan:
     _require_doubling(node)
     require_one_encoding(node, node.input(0))
+    if prod(node.input(0).shape[1:]) == 1:
+        raise Declined("the driver can garble an image of one element")
     return resize.nearest(node, runtime)
