@@ -174,6 +174,12 @@ def test_blocks_shared_among_threads():
     assert_same_bits(back(codes), back.reference(codes))
 
 
+def test_a_large_result_in_blocks():
+    x, encoding = random_blocks(np.random.default_rng(4), "int4", (4099, 1024), 1, 32)
+    codes = qk.quantize(x, encoding)
+    assert_same_bits(qk.dequantize(codes, encoding), qk.dequantize(codes, encoding, out=np.empty_like(x)))
+
+
 def test_the_cases_that_onnx_ships():
     onnx = pytest.importorskip("onnx")
     with warnings.catch_warnings():

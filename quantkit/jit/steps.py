@@ -47,10 +47,10 @@ class Call(NamedTuple):
 Step: TypeAlias = Call | Callable[[], object]
 
 
-def aligned_empty(size: int) -> np.ndarray:
-    """Bytes that start on a cache line."""
-    room = np.empty(size + CACHE_LINE, np.uint8)
-    return room[-room.ctypes.data % CACHE_LINE :][:size]
+def aligned_empty(size: int, boundary: int = CACHE_LINE) -> np.ndarray:
+    """Bytes that start on a cache line, or on another `boundary`."""
+    room = np.empty(size + boundary, np.uint8)
+    return room[-room.ctypes.data % boundary :][:size]
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from quantkit.jit.steps import Call, Step, aligned_empty
 from quantkit.jit.threads import ELEMENTS_PER_THREAD, run_ranges
 from quantkit.kernels.elementwise.rows import RUN_PADDING, Access, Blocks, Shape, lay_out, lay_out_blocks
 
+_HUGE_PAGE = 1 << 21
 _GRAIN = 1 << 14
 _BEYOND_CACHE_BYTES = 1 << 24
 _SHORTEST_BYPASSING_ROW = 1 << 13  # a row's ends go through the cache, and mixing both ways is slow
@@ -29,6 +30,12 @@ def _stored(parameter: np.ndarray) -> memoryview:
     copy = aligned_empty((parameter.size + RUN_PADDING) * parameter.itemsize).view(parameter.dtype)
     copy[: parameter.size], copy[parameter.size :] = parameter.ravel(), 0
     return copy.data
+
+
+def _empty_on_huge_pages(shape: Shape, dtype: np.dtype[Any]) -> np.ndarray:
+    """NumPy's large arrays start and end within a huge page, and each end costs hundreds of faults."""
+    size = prod(shape) * dtype.itemsize
+    return aligned_empty(size + _HUGE_PAGE, _HUGE_PAGE)[:size].view(dtype).reshape(shape)
 
 
 class Loop:
@@ -51,6 +58,9 @@ class Loop:
         self._dtype = dtype
         self._shape = broadcast_shape(*input_shapes)
         self._size = prod(self._shape)
+        # Such a result is a view. The first release's conversions give arrays that own their memory.
+        is_large = blocks is not None and self._size * dtype.itemsize >= _BEYOND_CACHE_BYTES
+        self._empty: Callable[..., np.ndarray] = _empty_on_huge_pages if is_large else np.empty
         count = len(input_shapes)
         if blocks is None:
             # A 0-d input is one element of a row, and a 0-d parameter is fixed along it.
@@ -105,7 +115,7 @@ class Loop:
     def run(self, out: np.ndarray | None, *inputs: np.ndarray) -> np.ndarray:
         """The result for contiguous inputs of the planned shapes, in `out` if that is given."""
         if out is None:
-            out = np.empty(self._shape, self._dtype)
+            out = self._empty(self._shape, self._dtype)
             self._fill_new(out, *inputs)
             return out
         if type(out) is not np.ndarray or out.dtype is not self._dtype or out.shape != self._shape:
