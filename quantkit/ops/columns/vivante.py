@@ -9,6 +9,7 @@ _FROM_TFLITE = {
     for operator, cell in tflite.CELLS.items()
 }
 _WITHIN_A_CODE = "within 1 code of the emulator"
+_OTHER_ADDS = f"{_WITHIN_A_CODE}, but for 5 dimensions or 65,536 channels, which it garbles on 0x1000003B"
 _UNUSUAL = (
     "the driver has other ways for such a shape or multiplier; of 2,359 such layers, 89% equalled the "
     "emulator, 3% were 1 code off, and it garbled the rest"
@@ -46,7 +47,10 @@ CELLS = {
     **_FROM_TFLITE,
     **WITHOUT_ROUNDING,
     **{name: _matrix(name) for name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")},
-    **{name: _cell(name, "arithmetic.measured_add", close="arithmetic.add") for name in ("ADD", "SUB")},
+    **{
+        name: _cell(name, "arithmetic.measured_add", close="arithmetic.add", error=_OTHER_ADDS)
+        for name in ("ADD", "SUB")
+    },
     **{name: _function(name, "activations.without_rescaling") for name in ("QUANTIZE", "RELU")},
     **{name: _function(name) for name in ("LEAKY_RELU", "LOGISTIC", "RELU6", "RELU_N1_TO_1", "TANH")},
     "AVERAGE_POOL_2D": _cell(

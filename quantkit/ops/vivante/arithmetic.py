@@ -144,7 +144,8 @@ def add(node: Node, runtime: Runtime) -> Plan:
 
 def measured_add(node: Node, runtime: Runtime) -> Plan:
     a, b = node.input(0).shape, node.input(1).shape
-    if node.output.encoding and runtime.npu.has_stream_processor and (a != b or len(a) > 4):
+    is_plain = a == b and len(a) <= 4 and max(a[:-2], default=0) < _TOO_LONG_TO_STREAM
+    if node.output.encoding and runtime.npu.has_stream_processor and not is_plain:
         raise Declined("which program the stream processor runs depends on the layout")
     if node.output.encoding and math.prod(a) < math.prod(node.output.shape):
         raise Declined("in some layouts the shader takes the broadcast operand last")
