@@ -482,6 +482,19 @@ def test_what_match_and_columns_refuse(write, text, options, message):
         qk.load(write(text), **options)
 
 
+@pytest.mark.parametrize("prefix", ["", "09:12:03.101 -> "])
+@pytest.mark.parametrize("separator", [",", " ", "\t"])
+def test_columns_of_a_wide_table(write, prefix, separator):
+    table = np.resize(CODES, (300, 784))
+    rows = [prefix + separator.join(map(str, row)) for row in table.tolist()]
+    read = qk.load(write("\n".join(rows) + "\n"), "int8", columns="783,1-2")
+    np.testing.assert_array_equal(read, table[:, [783, 1, 2]].ravel())
+    rows[200], _, last = rows[200].rpartition(separator)
+    rows[201] += separator + last
+    with pytest.raises(qk.QuantkitError, match="line 201: this row has 783 columns"):
+        qk.load(write("\n".join(rows) + "\n"), "int8", columns="783,1-2")
+
+
 def test_ctrl_c_stops_a_pattern_that_backtracks_for_ever(write):
     program = "import quantkit as qk, sys; qk.load; print(flush=True); qk.load(sys.argv[1], match='(a+)+$')"
     program = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {program}"

@@ -97,7 +97,8 @@ class CReader(Reader):
         for fresh, line in self._body:
             text, line = rest + fresh, line - rest.count(b"\n")
             cut = text.rfind(b",") + 1
-            cut = len(text) if len(text[cut:].strip()) > tokens.MAX_TOKEN else cut  # and will be refused
+            if not 0 < len(text[cut:].strip()) <= tokens.MAX_TOKEN:  # blanks, or what will be refused
+                cut = len(text)
             yield text[:cut], line
             rest = text[cut:]
         yield rest, self._code.line - rest.count(b"\n")

@@ -76,7 +76,7 @@ class Columns:
         self._pick = (
             itemgetter(*columns) if len(columns) > 1 else itemgetter(slice(columns[0], columns[0] + 1))
         )
-        self._number = tensor.line - 1
+        self._columns, self._number = columns, tensor.line - 1
         #: None for blanks. The first row settles it, with how many cells a row has.
         self._separator: str | None = None
         self._width = 0
@@ -104,13 +104,16 @@ class Columns:
             text, count = re.subn(self._prefix, "\n", f"\n{text}")
             if count != len(lines):
                 return None
-            lines = text[1:].split("\n")
-        if any(sign in text for sign in '"#[({') or not lines:
+        if any(sign in text for sign in '"#[({\0') or not lines:
             return None
-        separator, pick, width = self._separator, self._pick, self._width
-        rows = [
-            " ; ".join(pick(cells)) if len(cells := line.split(separator)) == width else "" for line in lines
-        ]
+        # One split for all the rows, with a NUL as a cell of its own where each one ends.
+        between, step = self._separator or " ", self._width + 1
+        text = text[1:] if self._prefix else text
+        cells = f"{text}\n".replace("\n", f"{between}\0{between}").split(self._separator)
+        if cells[self._width :: step] != ["\0"] * len(lines):
+            return None
+        columns = [cells[column : step * len(lines) : step] for column in self._columns]
+        rows = list(map(" ; ".join, zip(*columns, strict=True)))
         # Text may have as many words as a row has cells, and an empty cell must not pass unnoticed.
         kept = _encoded(f";{';'.join(rows)};").translate(None, b" \t")
         return None if b";;" in kept or kept.translate(None, b"0123456789+-.,;eE") else rows

@@ -41,7 +41,9 @@ class Literals:
             return values.astype(self._dtype, copy=False)
 
     def _by_kernel(self, text: bytes) -> np.ndarray | None:
-        block = Block.of(text.replace(b"\t", b" ").replace(b"\v", b" "))
+        for blank in b"\t", b"\v":
+            text = text.replace(blank, b" ") if blank in text else text
+        block = Block.of(text)
         if self._is_long is None:
             self._is_long = forms.has_long_numbers(re.sub(rb"[fF]?,", b" ", text[:4096]))
         found = run_plain_kernel(block, self._held, len(text) // 32, long_numbers=self._is_long, in_c=True)

@@ -27,7 +27,12 @@ class Rows:
 
         `text` ends at a comma or at the end of the array. The caller adds its literals to `count`.
         """
-        if b"{" not in text and b"}" not in text and text.endswith(b",") and not self._after_row:
+        if (
+            b"{" not in text
+            and b"}" not in text
+            and text[-256:].rstrip().endswith(b",")
+            and not self._after_row
+        ):
             return text, []
         lists, gaps, listed, filled = [], [], 0, self.count
         parts = re.split(rb"([{}])", text)

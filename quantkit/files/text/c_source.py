@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import chain
 from typing import NamedTuple
 
 from quantkit.files.source import Source
@@ -52,6 +51,14 @@ class Declaration(NamedTuple):
     sizes: list[int | None]
 
 
+def _closed(blocks: Iterator[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
+    """The blocks, and then a closing brace."""
+    text, line = b"", 1
+    for text, line in blocks:
+        yield text, line
+    yield b"}", line + count_feeds(text)
+
+
 class CSource:
     """`next_array` moves past an array's opening brace. `body` must then be read, up to the closing one."""
 
@@ -66,7 +73,7 @@ class CSource:
         while len(self._text) < 64 and self._read_more():
             pass
         is_bare = bool(re.match(rb"\s*0x[\da-fA-F]{2}\s*(?:,|\Z)", self._text))
-        self._blocks = chain(self._blocks, [(b"}", 0)] * is_bare)
+        self._blocks = _closed(self._blocks) if is_bare else self._blocks
         return is_bare
 
     def _read_more(self) -> bool:
@@ -131,6 +138,8 @@ class CSource:
                     yield self._take(at)[:-1], line
                     return
             depth += self._text.count(b"{", at) if self._text.find(b"{", at) >= 0 else 0
-            yield self._take(len(self._text)), line
-            if not self._read_more():
+            yield self._text[self._at :], line
+            fresh, self.line = next(self._blocks, (None, 0))
+            if fresh is None:
                 raise self._source.error("the array's '{' is never closed, so the file is cut short")
+            self._text, self._at = fresh, 0
