@@ -58,7 +58,7 @@ def refuse_unused(reason: str, **flags: object) -> None:
 def rounding_for(runtime: str, given: str | None) -> str:
     """The value of --rounding, which only TFLite's arithmetic has a use for."""
     own = find_runtime(runtime).rounding
-    if runtime != "tflite" and not (runtime == "tflite:single" and given == own):
+    if runtime.partition(":")[0] != "tflite" or (own == "single" and given != own):
         refuse_unused(f"is for --runtime tflite, not {runtime}", rounding=given)
     rounding = own if given is None else given
     check_choice("rounding", rounding, MULTIPLIER_ROUNDINGS)

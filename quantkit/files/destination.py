@@ -99,16 +99,16 @@ def _stem(file: FilePath) -> str:
     return stem + "_" + "".join(each if each.isalnum() or each in ".-" else "_" for each in member)
 
 
-def refuse_overwriting(inputs: Iterable[FilePath | None], outputs: Iterable[FilePath]) -> None:
+def refuse_overwriting(
+    inputs: Iterable[FilePath | None], outputs: Iterable[FilePath], option: Hint = _OUTPUT
+) -> None:
     """Refuse an output that is also an input, under any name. A conversion can seldom be undone."""
     files = [file_of(path) for path in inputs if path is not None]
     read = {_identity(file, sys.stdin): file for file in files}
     for path in outputs:
         if (identity := _identity(as_text(path), sys.stdout)) is not None and identity in read:
             name = "standard input" if read[identity] == "-" else read[identity]
-            raise InvalidValueError(
-                f"{name} is both an input and the output; give ", _OUTPUT, " another name"
-            )
+            raise InvalidValueError(f"{name} is both an input and the output; give ", option, " another name")
 
 
 def _identity(path: str, standard_stream: Any) -> tuple[int, int] | None:

@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from quantkit.errors import InvalidValueError
 from quantkit.files.c_syntax import c_comment, c_identifier, name_of_file
+from quantkit.files.destination import refuse_overwriting
+from quantkit.files.formats import format_of
 from quantkit.files.output import atomic_output
 from quantkit.firmware.c_text import array_lines, defines, literal
 from quantkit.firmware.layers import describe, named
 from quantkit.graph import Tensor
 from quantkit.interpreter import Interpreter
+from quantkit.models.source import format_by_suffix
 from quantkit.models.values import input_elements
 
 if TYPE_CHECKING:
@@ -58,6 +63,10 @@ def export(
         interpreter = model if runtime in (None, model.runtime) else Interpreter(model.file, runtime)
     else:
         interpreter = Interpreter(model, runtime)
+    refuse_overwriting([interpreter.file.path], [path])
+    format = format_of(path)
+    if format_by_suffix(Path(path).suffix) or (format and format.name not in ("c", "text")):
+        raise InvalidValueError(f"{path} is named as a tensor file or a model, and export writes a C header")
     golden = _golden(interpreter, inputs, raw) if inputs else {}
     with atomic_output(path) as stream:
         for line in _header(interpreter, c_identifier(name or name_of_file(path) or "model"), golden):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from quantkit.convert import dequantize
-from quantkit.errors import Hint, InvalidValueError, QuantkitError, QuantkitWarning
+from quantkit.arrays import as_numbers
+from quantkit.convert import count_losses, dequantize
+from quantkit.errors import Hint, InvalidTypeError, InvalidValueError, QuantkitError, QuantkitWarning
 from quantkit.graph import Tensor
 from quantkit.interpreter.operations import Operation, prepare_graph
 from quantkit.interpreter.workspace import Runner
@@ -44,8 +46,8 @@ class Interpreter:
 
     Args:
         model: The path of the model or of a C array that holds it, or its bytes.
-        runtime: "tflite", "tflite:single", "xnnpack", "onnx" or a "vivante:..." chip. None
-            is the format's own.
+        runtime: "tflite", "tflite:single", "tflite:legacy", "xnnpack", "onnx" or a "vivante:..." chip.
+            None is the format's own.
 
     Attributes:
         inputs, outputs: A `TensorInfo` for each, with `name`, `shape`, `dtype` and `encoding`.
@@ -60,7 +62,9 @@ class Interpreter:
     """
 
     def __init__(self, model: ModelSource, runtime: str | None = None) -> None:
-        self.file = open_model(model)
+        file = open_model(model)
+        # A copy, since the file may be converted again while this object lives.
+        self.file = file._replace(contents=bytes(file.contents))
         graph = read_graph(self.file)
         self.runtime = graph.format if runtime is None else runtime
         record = find_runtime(self.runtime)
@@ -77,7 +81,7 @@ class Interpreter:
         self.inputs = tuple(map(_described, self.graph.inputs))
         self.outputs = tuple(map(_described, self.graph.outputs))
         self.unverified = unverified(self.operations)
-        self._must_warn = bool(self.unverified)
+        self._must_warn, self._must_check_range = bool(self.unverified), True
         self._runner = Runner(self.graph, self.operations)
 
     def run(self, *inputs: ArrayLike, raw: bool = False) -> list[np.ndarray]:
@@ -132,16 +136,19 @@ class Interpreter:
         >>> np.concatenate([outputs[0] for outputs in results]).shape
         (5, 4)
         """
+        # A generator may fill one buffer again and again, as a camera's loop does.
+        numbered = enumerate(
+            samples if isinstance(samples, Sequence | np.ndarray) else map(deepcopy, samples)
+        )
         if executor is not None:
             # Dask would otherwise send the model again with every task.
             model = (
                 executor.scatter(self, broadcast=True, hash=False) if hasattr(executor, "scatter") else self
             )
-            remaining = iter(samples)
-            groups = iter(lambda: list(islice(remaining, _SAMPLES_A_TASK)), [])
+            groups = iter(lambda: list(islice(numbered, _SAMPLES_A_TASK)), [])
             futures = [executor.submit(_run_all, model, group, raw) for group in groups]
             return [outputs for future in futures for outputs in future.result()]
-        return map_on_threads(lambda sample: self.run(sample, raw=raw), samples)
+        return map_on_threads(lambda each: _run_all(self, [each], raw)[0], numbered)
 
     def _elements(self, inputs: Sequence[Any], raw: bool) -> Sequence[np.ndarray]:
         if self._must_warn:
@@ -150,7 +157,22 @@ class Interpreter:
             warnings.warn(
                 f"not verified against {self.runtime} itself:{lines}", QuantkitWarning, stacklevel=3
             )
-        return input_elements(self._name, self.inputs, inputs, self.runtime, raw=raw)
+        elements = input_elements(self._name, self.inputs, inputs, self.runtime, raw=raw)
+        if self._must_check_range and not raw:
+            self._must_check_range = False
+            is_one_list = len(inputs) != len(elements)
+            self._check_range(inputs[0] if is_one_list else inputs)
+        return elements
+
+    def _check_range(self, inputs: Sequence[Any]) -> None:
+        """Pixels that were never scaled give scores that look right. Only the first run pays for this."""
+        for index, (tensor, given) in enumerate(zip(self.graph.inputs, inputs, strict=True)):
+            if tensor.encoding is not None:
+                values = as_numbers(given).reshape(tensor.shape)
+                lost = sum(count_losses(values, tensor.encoding, runtime=self.runtime))
+                if lost > values.size / 2:
+                    message = f"input {index}: {lost} of {values.size} values are beyond its range, or NaN"
+                    warnings.warn(f"{message}; check their scaling", QuantkitWarning, stacklevel=4)
 
     def _real(self, tensor: Tensor, elements: np.ndarray) -> np.ndarray:
         return (
@@ -166,8 +188,16 @@ class Interpreter:
         return f"<Interpreter of {self._name} under {self.runtime}>"
 
 
-def _run_all(interpreter: Interpreter, samples: Sequence[Any], raw: bool) -> list[list[np.ndarray]]:
-    return [interpreter.run(sample, raw=raw) for sample in samples]
+def _run_all(
+    interpreter: Interpreter, numbered: Sequence[tuple[int, Any]], raw: bool
+) -> list[list[np.ndarray]]:
+    results = []
+    for index, sample in numbered:
+        try:
+            results.append(interpreter.run(sample, raw=raw))
+        except (InvalidValueError, InvalidTypeError) as error:
+            raise type(error)(f"sample {index}: ", error) from None
+    return results
 
 
 def _described(tensor: Tensor) -> TensorInfo:

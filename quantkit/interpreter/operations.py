@@ -47,6 +47,10 @@ def prepare_graph(graph: Graph, runtime: Runtime, runtime_name: str) -> tuple[Gr
     prepared = list(prepare_each(graph, runtime))
     operations = [result for _, result in prepared if isinstance(result, Operation)]
     if faults := [(f"{node}: ", result) for node, result in prepared if not isinstance(result, Operation)]:
+        if runtime.operators != "reals" and not any(
+            each.encoding for node in graph.nodes for each in node.outputs
+        ):
+            raise InvalidValueError("it computes in floats; give the model with quantized activations")
         listed = [part for fault in faults[:_MOST_FAULTS_LISTED] for part in ("\n  ", *fault)]
         more = len(faults) - _MOST_FAULTS_LISTED
         raise InvalidValueError(

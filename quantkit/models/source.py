@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 from quantkit.errors import FileFormatError, InvalidTypeError, check_choice
+from quantkit.files.names import file_of, split_member
 
 Contents: TypeAlias = bytes | mmap.mmap
 
@@ -62,11 +63,11 @@ _FOREIGN_SIGNATURES = {
     rb"\x7fELF": "a program or shared library",
 }
 _HEAD_SIZE = 4096
-_C_SUFFIXES = (".h", ".hh", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".inc")
+_C_SUFFIXES = (".h", ".hh", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".inc", ".ino")
 
 
 class ModelFile(NamedTuple):
-    """An opened model. It pickles as its bytes, so another machine needs no copy of the file."""
+    """An opened model. It pickles as its bytes, so another machine needs only any external weights."""
 
     contents: Contents
     format: str
@@ -102,7 +103,8 @@ def open_model(source: ModelSource, *, format: str | None = None) -> ModelFile:
     The format is told from the first bytes, or else from the suffix. With `format`, the model is taken to be
     that whatever its name, and any other kind is refused.
 
-    A C or C++ file that holds the model as an array of bytes opens as that model.
+    A C or C++ file that holds the model as an array of bytes opens as that model. `FILE::NAME` chooses
+    among several arrays.
 
     >>> open_model(b"\\x18\\0\\0\\0TFL3").format
     'tflite'
@@ -118,6 +120,9 @@ def open_model(source: ModelSource, *, format: str | None = None) -> ModelFile:
         raise InvalidTypeError(
             f"expected the path of a model file, or its bytes, not {type(source).__name__}"
         )
+    name, member = split_member(source)
+    if member is not None and Path(name).suffix.lower() in _C_SUFFIXES:
+        return _from_c_array(source, format)
     path = Path(source)
     with path.open("rb") as file:
         head = file.read(_HEAD_SIZE)
@@ -131,16 +136,23 @@ def open_model(source: ModelSource, *, format: str | None = None) -> ModelFile:
         return ModelFile(head + file.read(), format, path)
 
 
+def format_by_suffix(suffix: str) -> str | None:
+    """The model format that a suffix such as ".tflite" stands for, if any."""
+    return next((name for name, format in _FORMATS.items() if suffix.lower() in format.suffixes), None)
+
+
 def _is_c_source(path: Path, head: bytes) -> bool:
     return path.suffix.lower() in _C_SUFFIXES and _signed_format(head) is None
 
 
-def _from_c_array(path: Path, format: str | None) -> ModelFile:
+def _from_c_array(source: str | os.PathLike[str], format: str | None) -> ModelFile:
     """A model as firmware holds it: an array of its bytes, such as `xxd -i` writes."""
     from quantkit import files
 
-    with files.open_reader(path, format="c") as reader:
-        contents = reader.read("uint8" if reader.needs_type else None).tobytes()
+    path = Path(file_of(source))
+    with files.open_reader(source, format="c") as reader:
+        # Whether a plain `char` is signed depends on the compiler, and its bits are the same either way.
+        contents = (reader.read("int64").astype("uint8") if reader.needs_type else reader.read()).tobytes()
     try:
         return ModelFile(contents, _identify(contents[:_HEAD_SIZE], "", format), path)
     except FileFormatError as error:
@@ -170,7 +182,7 @@ def _identify(head: bytes, suffix: str, wanted: str | None) -> str:
     found = _signed_format(head)
     if found is not None and wanted in (None, found):
         return found
-    claimed = wanted or next((name for name, format in _FORMATS.items() if suffix in format.suffixes), None)
+    claimed = wanted or format_by_suffix(suffix)
     foreign = next((what for start, what in _FOREIGN_SIGNATURES.items() if _starts_with(head, start)), None)
     actual = _FORMATS[found].description if found else foreign
     if claimed is None:

@@ -79,6 +79,8 @@ def fitted(info: TensorInfo, values: np.ndarray) -> np.ndarray:
     sizes = [size for size in values.shape if size != 1]
     if values.size != info.size or (len(sizes) > 1 and sizes != [size for size in info.shape if size != 1]):
         hint = "; transpose or reshape them" if values.size == info.size else ""
+        if values.ndim > 1 and len(values) > 1 and values[0].size == info.size:
+            hint = "; give a batch one sample at a time, or to an Interpreter's run_batch"
         raise InvalidValueError(f"the values have shape {values.shape}, and {info.shape} is needed{hint}")
     return values.reshape(info.shape)
 

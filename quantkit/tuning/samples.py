@@ -9,17 +9,18 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from quantkit.arrays import as_numbers, as_reals
 from quantkit.calibration.sample_files import files_in
-from quantkit.errors import InvalidTypeError, InvalidValueError, QuantkitWarning
+from quantkit.errors import Hint, InvalidTypeError, InvalidValueError, QuantkitWarning
 from quantkit.files import load
 from quantkit.files.formats import find_format
 from quantkit.files.opening import suited_to
-from quantkit.files.options import ReadOptions
+from quantkit.files.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from quantkit.models import TensorInfo, values
 from quantkit.npu.transfer import ELEMENT_FORMATS, load_elements
 
@@ -96,24 +97,37 @@ def read_samples(
         given = [given]
     if not np.iterable(given):
         raise InvalidTypeError(f"samples are arrays, files or a folder, not {type(given).__name__}")
-    for item in given:
-        if len(inputs) > 1:
-            if not isinstance(item, tuple | list) or len(item) != len(inputs):
-                raise InvalidValueError(
-                    f"the model has {len(inputs)} inputs, so a sample is a tuple of that many"
-                )
-            each = (_arrays(part, info, runtime, options) for part, info in zip(item, inputs, strict=True))
-            yield from zip(*each, strict=True)
-        else:
-            yield from ([array] for array in _arrays(item, inputs[0], runtime, options))
+    is_one_for_each = isinstance(given, tuple | list) and not any(isinstance(x, tuple | list) for x in given)
+    unused = set(options.given((*IMAGE_OPTIONS, *TEXT_OPTIONS)))
+    for item in [given] if len(inputs) > 1 and is_one_for_each else given:
+        parts = item if len(inputs) > 1 else [item]
+        if not isinstance(parts, tuple | list) or len(parts) != len(inputs):
+            raise InvalidValueError(
+                f"the model has {len(inputs)} inputs: give a folder or a stack of samples for each, "
+                "or in Python a tuple for each sample"
+            )
+        each = (
+            _arrays(part, info, runtime, options, unused) for part, info in zip(parts, inputs, strict=True)
+        )
+        for sample in zip_longest(*each):
+            if short := [index for index, array in enumerate(sample) if array is None]:
+                raise InvalidValueError(f"input {short[0]} has fewer samples than the others")
+            yield sample
+    if unused:
+        kind = "images" if min(unused) in IMAGE_OPTIONS else "text files"
+        raise InvalidValueError(Hint(min(unused)), f" is for {kind}, and no sample is one")
 
 
-def _arrays(item: Any, info: TensorInfo, runtime: str, options: ReadOptions) -> Iterator[np.ndarray]:
+def _arrays(
+    item: Any, info: TensorInfo, runtime: str, options: ReadOptions, unused: set[str]
+) -> Iterator[np.ndarray]:
+    """One input's samples. Each option that a file takes is struck from `unused`."""
     if not isinstance(item, str | os.PathLike):
         yield from _unstacked(as_numbers(item), info, runtime)
         return
     for path in files_in(os.fspath(item), options.format):
         format, own = find_format(path, options.format, writing=False).name, suited_to(path, options)
+        unused -= set(own.given(unused))
         if format == "npy":
             try:
                 yield from _unstacked(

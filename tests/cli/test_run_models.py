@@ -159,6 +159,12 @@ def test_activation_limits(shell):
         ("export net.nb -o net.h", "lists no operators"),
         ("export net.tflite -o net.tflite", "both an input and the output"),
         ("export net.tflite -o net.npy", "writes a C header"),
+        ("export net.tflite -o twice.tflite", "writes a C header"),
+        (
+            "run -m net.tflite -i output_0.bin --out-format bin",
+            "both an input and the output; give --output-dir",
+        ),
+        ("add --like net.tflite --runtime tflite:legacy:single --rounding double", "--rounding is for"),
         ("inspect net.tflite --runtime xnnpack", "--operators"),
         ("add --like net.tflite --operator 0", r"\(CONV_2D\) is no ADD; for --operator choose from 1$"),
         ("add --like twice.tflite", "has 2 ADD operators; for --operator choose from 1, 2"),
@@ -173,4 +179,5 @@ def test_refusals(shell, line, message):
     end = {"name": "x", "shape": (2,), "dtype": "uint8"}
     Path("net.nb").write_bytes(nb_file([end], [end]))
     Path("twice.tflite").write_bytes(small_model("ADD"))
+    CODES.tofile("output_0.bin")
     shell.refuses(line, message)

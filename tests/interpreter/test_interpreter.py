@@ -72,7 +72,7 @@ def test_real_values_go_in_and_come_out(model, expected):
     [
         ([], "has 1 input, but 0"),
         ([SAMPLES[0].transpose(0, 3, 1, 2)], "transpose"),
-        ([SAMPLES[:2, 0]], r"shape \(2, 8, 8, 3\)"),
+        ([SAMPLES[:2, 0]], r"shape \(2, 8, 8, 3\).*run_batch"),
         ([SAMPLES[0].view(np.uint8)], "uint8"),
         ([SAMPLES[0] / 7], "not a value of int8"),
     ],
@@ -97,8 +97,56 @@ def test_batches_keep_their_order(model, expected):
     np.testing.assert_array_equal(interpreter.run_batch(iter(SAMPLES), raw=True), expected)
     with ThreadPoolExecutor(2) as executor:
         np.testing.assert_array_equal(interpreter.run_batch(SAMPLES, raw=True, executor=executor), expected)
-    with pytest.raises(qk.QuantkitError, match="shape"):
+    with pytest.raises(qk.QuantkitError, match=r"sample 40: .*shape"):
         interpreter.run_batch([*SAMPLES, SAMPLES[0, 0, 0]], raw=True)
+
+
+def test_a_batch_may_come_through_one_buffer(model, expected):
+    def camera():
+        frame = np.empty_like(SAMPLES[0])
+        for sample in SAMPLES:
+            frame[...] = sample
+            yield frame
+
+    with ThreadPoolExecutor(2) as executor:
+        results = qk.Interpreter(model).run_batch(camera(), raw=True, executor=executor)
+    np.testing.assert_array_equal(results, expected)
+
+
+def test_overwriting_the_file_leaves_the_interpreter_as_it_was(model, expected, tmp_path):
+    (tmp_path / "model.tflite").write_bytes(model)
+    interpreter = qk.Interpreter(tmp_path / "model.tflite")
+    (tmp_path / "model.tflite").write_bytes(small_network(seed=1))
+    for each in interpreter, pickle.loads(pickle.dumps(interpreter)):
+        np.testing.assert_array_equal(each.run(SAMPLES[0], raw=True), expected[0])
+
+
+@pytest.mark.parametrize("values", [np.full((1, 8, 8, 3), 1e4), np.full(192, np.nan)])
+def test_an_input_on_another_scale_is_warned_of(model, values):
+    with pytest.warns(qk.QuantkitWarning, match="192 of 192 values are beyond its range"):
+        qk.Interpreter(model).run(values)
+
+
+@pytest.mark.parametrize("declared", ["char", "signed char", "unsigned char"])
+def test_one_of_a_c_files_arrays_is_the_model(model, expected, tmp_path, declared):
+    listed = ", ".join(map(str, np.frombuffer(model, "u1" if "unsigned" in declared else "i1")))
+    (tmp_path / "net.ino").write_text(
+        f"const int sizes[] = {{1, 2}};\nconst {declared} net[] = {{{listed}}};"
+    )
+    interpreter = qk.Interpreter(f"{tmp_path}/net.ino::net")
+    np.testing.assert_array_equal(interpreter.run(SAMPLES[0], raw=True), expected[0])
+
+
+def test_a_float_model_is_called_one():
+    x, y = (Tensor(name, (1, 4), "float32") for name in "xy")
+    with pytest.raises(qk.QuantkitError, match="it computes in floats"):
+        qk.Interpreter(layer_model("SOFTMAX", [x], y, beta=1.0))
+
+
+def test_export_never_replaces_the_model(model, tmp_path):
+    (tmp_path / "net.h").write_text(f"const unsigned char net[] = {{{str(list(model))[1:-1]}}};")
+    with pytest.raises(qk.QuantkitError, match="both an input and the output"):
+        qk.export(tmp_path / "net.h", tmp_path / "net.h")
 
 
 def test_a_batch_runs_on_a_dask_cluster(model, expected):

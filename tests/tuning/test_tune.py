@@ -10,7 +10,7 @@ import pytest
 import quantkit as qk
 from tests.live_runtimes import every_tensor, outputs
 from tests.random_layers import matrix_layer
-from tests.tflite_models import Operator, Tensor, tflite_model, with_shapes
+from tests.tflite_models import Operator, Tensor, layer_model, tflite_model, with_shapes
 
 pytest.importorskip("ai_edge_litert")
 pytest.importorskip("tflite_micro")
@@ -187,6 +187,24 @@ def test_a_range_can_be_moved_by_hand(report):
 def test_unfit_samples_are_refused(wide, samples, says):
     with pytest.raises(qk.QuantkitError, match=says):
         qk.tune(wide, samples)
+
+
+def test_an_images_options_are_refused_for_arrays(wide):
+    with pytest.raises(qk.QuantkitError, match="mean= is for images, and no sample is one"):
+        qk.tune(wide, SEEN, mean=0.5, std=2)
+
+
+def test_several_inputs_take_a_stack_each_or_tuples():
+    a, b, y = (Tensor(name, (1, 8, 8, 3), "int8", 0.01, 3) for name in "aby")
+    model, others = layer_model("ADD", [a, b], y), SEEN[::-1]
+    stacked, paired = (
+        qk.tune(model, samples, rank_only=True)
+        for samples in [(SEEN, others), zip(SEEN, others, strict=True)]
+    )
+    assert stacked.before == paired.before
+    for samples, says in [((SEEN, others[:-1]), "input 1 has fewer samples"), (SEEN, "has 2 inputs")]:
+        with pytest.raises(qk.QuantkitError, match=says):
+            qk.tune(model, samples)
 
 
 def test_samples_on_another_scale_are_warned_of(wide):

@@ -6,7 +6,6 @@ from quantkit.cli._files import ImageInputOptions
 from quantkit.cli._model_inputs import Inputs
 from quantkit.cli._options import argument, option
 from quantkit.errors import InvalidValueError
-from quantkit.files import format_of
 from quantkit.files.destination import refuse_overwriting
 
 EXAMPLES = (
@@ -41,9 +40,7 @@ def command(
     inputs.check(reading)
     if not output:  # as from a shell variable that was never set
         raise InvalidValueError("the name after -o is empty")
-    refuse_overwriting([model, *(inputs.paths or ())], [output])
-    if (format := format_of(output)) is not None and format.name not in ("c", "text"):
-        raise InvalidValueError(f"{output} is named as a tensor file, and export writes a C header")
+    refuse_overwriting(inputs.paths or (), [output])
     interpreter = Interpreter(model, runtime)
     has_inputs = inputs.paths or inputs.random
     elements = inputs.elements(model, interpreter.inputs, interpreter.runtime, reading) if has_inputs else []

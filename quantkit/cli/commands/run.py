@@ -21,10 +21,10 @@ from quantkit.cli._run_report import (
 )
 from quantkit.cli._top import print_top
 from quantkit.comparison.ranking import ranked
-from quantkit.errors import InvalidValueError, check_choice
+from quantkit.errors import Hint, InvalidValueError, check_choice
 from quantkit.files import FLOAT_FORMATS, find_format
 from quantkit.files.description import DEFAULT_RUNTIME
-from quantkit.files.destination import warn_of_blurred_codes
+from quantkit.files.destination import refuse_overwriting, warn_of_blurred_codes
 from quantkit.files.labels import read_labels
 from quantkit.models import ModelFile, TensorInfo, open_model, values
 from quantkit.npu.transfer import ELEMENT_FORMATS, write_elements
@@ -79,11 +79,14 @@ class Outputs:
             refuse_unused("is for real values written as text", float_format=self.float_format)
         check_choice("float format", self.float_format or "fixed", FLOAT_FORMATS)
 
+    def path(self, index: int) -> Path:
+        return Path(self.folder, f"output_{index}{self.format.extensions[0]}")
+
     def write(
         self, info: TensorInfo, index: int, codes: np.ndarray, runtime: str, *, is_default: bool
     ) -> Path:
         style = self.float_format or "fixed"
-        path = Path(self.folder, f"output_{index}{self.format.extensions[0]}")
+        path = self.path(index)
         write_elements(info, codes, path, runtime, raw=self.raw, float_format=style, is_default=is_default)
         if self.are_real and (self.format.name, style) == ("text", "fixed"):
             warn_of_blurred_codes(path, values.step(info))
@@ -108,9 +111,9 @@ def command(
         str | None,
         option(
             *("--runtime", "NAME"),
-            help="Whose arithmetic. A model takes tflite, tflite:single, xnnpack, onnx or vivante:CHIP, and "
-            "otherwise its format's own. For a .nb, it turns real values into codes and back. "
-            f"[default: {DEFAULT_RUNTIME}]",
+            help="Whose arithmetic. A model takes tflite, tflite:single, tflite:legacy, xnnpack, onnx or "
+            "vivante:CHIP, and otherwise its format's own. For a .nb, it turns real values into codes "
+            f"and back. [default: {DEFAULT_RUNTIME}]",
         ),
     ] = None,
     json: Json = False,
@@ -180,6 +183,8 @@ def _interpreted(
         "is for an NPU's utilization, so it needs a compiled network", case_mmac=timing.million_macs
     )
     interpreter = Interpreter(file, runtime)
+    written = map(outputs.path, range(len(interpreter.outputs)))
+    refuse_overwriting(inputs.paths or (), written, Hint("output_dir"))
     elements = inputs.elements(str(file.path), interpreter.inputs, interpreter.runtime, reading)
     Path(outputs.folder).mkdir(parents=True, exist_ok=True)
     warmup = 1 if timing.warmup is None else timing.warmup  # the first run loads or compiles the kernels

@@ -54,7 +54,7 @@ def command(
     with _stages() as report_progress:
         report = tune(
             interpreter.file,
-            samples if len(interpreter.inputs) == 1 else [samples],
+            samples,
             reference,
             runtime=runtime,
             tune_ends=tune_ends,

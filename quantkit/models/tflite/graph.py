@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,7 +80,7 @@ class _GraphReader:
             raise FileFormatError(f"tensor {name!r} is sparse; convert the model without sparsity")
         if min(shape, default=0) < 0:
             raise damaged(f"tensor {name!r} has shape {shape}, with a negative size")
-        if max(stored.size, *shape, 0) > MAX_ELEMENTS:
+        if math.prod(filter(None, shape)) > MAX_ELEMENTS:  # NumPy refuses a huge shape even if it is empty
             raise damaged(f"tensor {name!r} has shape {shape}, and the limit is {MAX_ELEMENTS:,} elements")
         dtype = array_type(stored.dtype)
         if dtype is None:
