@@ -17,7 +17,7 @@ from quantkit.files.text.forms import Commas
 from quantkit.jit.cache import load_kernel
 from quantkit.kernels.text import report as field
 
-MOST_LEFT_BY_PLAIN = 128
+MOST_LEFT_BY_PLAIN = 32
 _BARE_NUMBER = rb"[-+]?(?:[\d.]+(?:[eE][-+]?\d+)?|nan|inf)"
 _GROUPED = "may have a thousands separator; save without them"
 _POINT = Hint("decimal", "point")
