@@ -64,11 +64,13 @@ def on_the_way(summed: Summed) -> Iterator[Fault]:
         loops["every tap of the kernel"] = by_tap, depth // taps
         loops["every input channel"] = by_channel, taps
         loops["every product, taken channel by channel"] = by_channel, 1
+    errors = np.abs(subject.board.astype(np.int64) - subject.as_rows(subject.expected))
+    worst = np.array([errors.max(axis=1).argmax()])
     for (when, (order, count)), bias_first in product(loops.items(), (True, False)):
         predict = partial(_saturating, summed, plan, order, count, bias_first)
-        # These are slow, so one wrong row must be right before the usual probe is worth its time.
-        row = np.flatnonzero(subject.wrong.any(axis=1))[:1]
-        if (predict(row) == subject.board[row])[subject.wrong[row]].all():
+        # These are slow, so the worst row must come close before the usual probe is worth its time.
+        left = predict(worst).astype(np.int64) - subject.board[worst]
+        if np.abs(left[subject.wrong[worst]]).max() <= 1:
             detail = f"has a 16-bit accumulator, which saturates after {when}"
             yield Fault("accumulator", detail, _WIDTH_FIX.format(32), PLAUSIBLE + 2, predict, {"bits": 16})
 

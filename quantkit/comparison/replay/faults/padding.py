@@ -94,7 +94,7 @@ def other_sides(padding: Padding, spans: Sequence[int]) -> Iterator[tuple[tuple[
         {0, before + after, after, span // 2, *range(before - 1, min(before + _MOST_MOVED, span + 1))}
         for before, after, span in zip(right, padding[1::2], spans, strict=True)
     ]
-    for top, left in sorted(product(*choices), key=lambda wrong: wrong not in usual):
+    for top, left in sorted({*product(*choices), right[::-1]}, key=lambda wrong: (wrong not in usual, wrong)):
         if (top, left) != right:
             detail = f"pads by {top} at the top and {left} on the left, not by {right[0]} and {right[1]}"
             price = COMMON if (top, left) in usual else RARE if min(top, left) < 0 else PLAUSIBLE

@@ -8,6 +8,7 @@ import numpy as np
 
 from quantkit.comparison.pair import is_constant
 from quantkit.comparison.regions import axis_names, live_elements
+from quantkit.element_types import code_range
 
 _USUAL_FILLS = (0x00, 0xFF, 0xAA, 0x55, 0xA5, 0xCC, 0xCD)
 _MOST_RECOGNISED, _MOST_UNRECOGNISED = 0.97, 0.55  # shares of the tensor
@@ -32,7 +33,7 @@ def find_unwritten(
     tails = sorted(_tails(wrong), key=lambda tail: np.count_nonzero(tail[1]))
     for name, inside, _ in tails:
         if inside.mean() <= _MOST_RECOGNISED and (
-            held := _recognised(board, inside, wrong, zero_point, others)
+            held := _recognised(expected, board, inside, zero_point, others)
         ):
             return f"leaves {name} unwritten, holding {held}"
     for name, inside, is_whole in tails:
@@ -71,16 +72,19 @@ def _tails(wrong: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:
 
 
 def _recognised(
+    expected: np.ndarray,
     board: np.ndarray,
     inside: np.ndarray,
-    wrong: np.ndarray,
     zero_point: int | None,
     others: Mapping[str, np.ndarray],
 ) -> str | None:
-    held, errors = board[inside], np.count_nonzero(wrong)
+    held, errors = board[inside], np.count_nonzero(expected != board)
     if (held == held[0]).all():
         is_usual = held[0] == zero_point or set(held[:1].tobytes()) <= set(_USUAL_FILLS)
-        return f"{held[0]}" if is_usual or errors >= 3 else None
+        is_limit = held[0] in code_range(board.dtype)  # where many faults put a code or two
+        # A dead channel is constant anyway, and many faults move it to another code.
+        is_telling = errors >= 3 and (is_usual or not is_constant(expected[inside]))
+        return f"{held[0]}" if is_telling or (is_usual and not is_limit) else None
     if errors < _TELLING_CODES // 2:
         return None
     places = np.flatnonzero(inside)
