@@ -56,6 +56,7 @@ _MOST_CODES_IN_A_STRETCH = 3_000_000
 # A stretch has thousands of faults, and later layers blur them, so each needs more evidence.
 _STRETCH_BITS = 10
 _MOST_FRUITLESS_SEARCHES = 3
+_FEWEST_MOVED = 8  # codes, to blame the layout: some order of the axes fits any few
 _UNWRITTEN_FIX = (
     "check the loop's bounds and its tail, the size of the copy or DMA, and that caches are flushed"
 )
@@ -298,12 +299,13 @@ def exact(comparison: Comparison) -> tuple[Cause, ...]:
     """The causes of a comparison that leave no difference."""
     if comparison.verdict.kind == "constant":
         return ()  # many faults flatten an output
-    # What an offset pushes out of the tensor is not compared, so that must be little.
-    return tuple(
-        cause
-        for cause in comparison.causes
-        if cause.remaining == 0 and 8 * (cause.parameters.get("elements") or 0) <= comparison.count
-    )
+    return tuple(cause for cause in comparison.causes if cause.remaining == 0 and _is_proven(cause))
+
+
+def _is_proven(cause: Cause) -> bool:
+    if cause.kind == "offset":  # what it pushes out of the tensor is not compared, so that must be little
+        return 8 * (cause.parameters["elements"] or 0) <= cause.examined
+    return cause.kind != "layout" or cause.differing >= _FEWEST_MOVED
 
 
 def compare_dump(computed: np.ndarray, dump: Placed, partial: bool, tolerance: float) -> Comparison:
