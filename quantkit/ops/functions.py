@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quantkit.encodings import Encoding
+from quantkit.errors import warn
 from quantkit.graph import Node
 from quantkit.ops.addition import AddPlan, ShiftAddPlan, XnnpackAddPlan, shifting_plan
 from quantkit.ops.binary import operand_parameters
-from quantkit.ops.table import prepare, runtime_for
+from quantkit.ops.table import Evidence, prepare, runtime_for
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -177,9 +178,8 @@ def prepare_binary(*arguments: Any) -> Any:
     try:
         return _prepared(*arguments)
     except TypeError:
-        return _prepared.__wrapped__(
-            *arguments
-        )  # the cache cannot hash an argument; the checks will say which
+        # The cache cannot hash an argument. The checks will say which.
+        return _prepared.__wrapped__(*arguments)
 
 
 @lru_cache(maxsize=256)
@@ -197,10 +197,14 @@ def _prepared(
     record = find(operator, runtime, rounding)
     node = Node.between(operator, [a, b], out, activation=activation, pot_scale_int16=pot_scale_int16)
     if node.output.encoding is None:
-        operand_parameters(
-            node
-        )  # refuses: a model may add unquantized tensors, but these functions take codes
-    return shifting_plan(node) or prepare(node, record, falls_back=False).plan
+        # This refuses it: a model may add unquantized tensors, but these functions take codes.
+        operand_parameters(node)
+    if shifting := shifting_plan(node):
+        return shifting
+    plan, cell = prepare(node, record, falls_back=False)
+    if cell.evidence is not Evidence.VERIFIED:
+        warn(f"under {runtime}, {operator.lower()} is {cell.evidence}: {cell.note}")
+    return plan
 
 
 _known_runtime_for = lru_cache(runtime_for)

@@ -88,9 +88,8 @@ def _small_ratio_forms(
     centre = lift * divisor + divisor // 2
     bias, reciprocal = centre - a_zero_point * a_factor - b_zero_point * b_factor, -(-65536 // divisor)
     numbers = a_factor, b_factor, bias, centre, reciprocal, zero_point - lift, lowest, highest
-    keyed_by_a = abs(a_factor) < abs(
-        b_factor
-    )  # the input with the larger scale is only halved, which is exact
+    # The input with the larger scale is only halved, which is exact.
+    keyed_by_a = abs(a_factor) < abs(b_factor)
     bits = np.array([(goes_down & side).any(axis=int(keyed_by_a)) for side in (total >= 0, total < 0)])
     words = np.packbits(bits.reshape(4, 8, 16), axis=1, bitorder="little").ravel().view(np.int32)
     yield Binary(("elementwise.pairs.small_ratio", keyed_by_a), table.dtype, (*words.tolist(), *numbers))

@@ -152,9 +152,8 @@ def tflite(node: Node, runtime: Runtime) -> Plan:
     _require_output(node)
     fields |= factor_fields(input_scale * 2**27, runtime.rounding, "input_")
     radius = min(math.floor(15 * 2.0 ** (27 - fields["input_shift"])), MAX_MULTIPLIER)
-    fields["input_shift"] = min(
-        fields["input_shift"], MAX_SHIFT
-    )  # beyond that, the radius leaves nothing to scale
+    # Beyond the largest shift, the radius leaves nothing to scale.
+    fields["input_shift"] = min(fields["input_shift"], MAX_SHIFT)
     return SigmoidPlan(
         is_tanh=node.operator == "TANH", input_range_radius=radius, rounding=runtime.rounding, **fields
     )

@@ -114,9 +114,8 @@ class SoftmaxPlan(RowSoftmaxPlan):
     def _normalised(self, exponentials: np.ndarray) -> np.ndarray:
         total = halved(exponentials, 12).sum(axis=-1, keepdims=True)  # with 19 fraction bits
         bits = _bit_length(total)
-        reciprocal = one_over_one_plus(
-            (total << 62 - bits >> 30) - (1 << 31)
-        )  # of the sum, shifted into [1, 2)
+        # The sum is first shifted into [1, 2).
+        reciprocal = one_over_one_plus((total << 62 - bits >> 30) - (1 << 31))
         shift = bits + 11 - 8 * self.dtype.itemsize
         return halved(product(exponentials, reciprocal), shift) + code_range(self.dtype)[0]
 

@@ -40,6 +40,14 @@ def test_odd_shapes_on_an_older_chip(operator):
         check_kernel("vivante:imx8mp", read_graph(model).nodes[0], [x])
 
 
+def test_a_float_depthwise_layer_near_many_ties():
+    rng = np.random.default_rng(3)
+    geometry = (1, 40, 40, 96), (1, 3, 3, 96), [], {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1}
+    for ties in [False] * 12 + [True] * 4:
+        model, x = matrix_layer(rng, "DEPTHWISE_CONV_2D", "int8", ties=ties, geometry=geometry)
+        check_kernel("vivante:0x15", read_graph(model).nodes[0], [x])
+
+
 def test_the_engine_rounds_the_exact_product():
     rng = np.random.default_rng(0)
     multipliers = np.float32([0, 1e-30, 2**-32, 3e-8, 0.25, 1 / 6, 7.5, *2 ** rng.uniform(-31, -20, 200)])
@@ -92,6 +100,8 @@ def test_what_was_not_measured_is_said():
     assert qk.Interpreter(small_network(), "vivante:stm32mp2").unverified == ()
     with pytest.warns(qk.QuantkitWarning, match="CONV_2D is borrowed: the rule of 0xBA"):
         qk.Interpreter(small_network(), "vivante:0x19").run(np.zeros((1, 8, 8, 3)))
+    with pytest.warns(qk.QuantkitWarning, match="mul is approximate: within 1 code"):
+        qk.prepare_mul(*[qk.Affine("int8", 0.37)] * 3, runtime="vivante:0xBA")
     wide = qk.Affine("int16", 0.5)
     assert (
         prepare(Node.between("ADD", [wide] * 2, wide), find_runtime("vivante:0xBA")).cell.evidence

@@ -56,9 +56,8 @@ def code_of(kind: ElementType, saturates: bool, style: Float8, x: Lanes) -> Lane
         case Specials.NAN_FOR_NEGATIVE_ZERO:
             code = x.is_nan().select(kind.sign_bit, size.equals(0).select(0, size | sign))
         case Specials.NONE:
-            code = x.is_nan().select(
-                kind.sign_bit - sign, size | sign
-            )  # a zero, signed as ml_dtypes signs it
+            # NaN becomes a zero, signed as ml_dtypes signs it.
+            code = x.is_nan().select(kind.sign_bit - sign, size | sign)
         case _:
             quiet = kind.largest_code + 1 | 1 << kind.mantissa_bits - 1
             code = x.is_nan().select(quiet if style is Float8.ML_DTYPES else kind.sign_bit - 1, size) | sign

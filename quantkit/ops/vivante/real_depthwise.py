@@ -40,6 +40,26 @@ class RealDepthwisePlan(DepthwisePlan):
         return bias.astype(np.float64), (weights * self.weight_scales).astype(np.float64)
 
     @np.errstate(over="ignore", invalid="ignore")
+    def _estimate(self) -> np.ndarray:
+        """The layer as one float32 sum of codes times factors, with a column for each channel.
+
+        The rows are how far from a whole number that sum is trusted, its first term, and each tap's factor.
+        """
+        bias, weights = self._real_constants()
+        input_scale, scale = float(np.float32(self.input_scale)), float(np.float32(self.out_scale))
+        factors = weights.reshape(-1, bias.size) * (input_scale / scale)
+        first = bias / scale + self.stage.zero_point - self.input_zero_point * factors.sum(0)
+        # No partial sum exceeds `largest`, so a rounding moves a result by at most 2^-24 of that. The
+        # estimate has one for each tap and two for its constants, and the driver's sum is worth five more.
+        largest = abs(first) + 128 * abs(factors).sum(0) + 256
+        trusted = 0.5 - (len(factors) + 8) * 2.0**-24 * largest
+        # With extreme scales the driver's own floats may overflow or underflow.
+        is_usual = all(2**-40 < each < 2**40 for each in (input_scale, scale))
+        return np.nan_to_num(np.vstack([trusted, first, factors]) * (is_usual & (trusted > 0))).astype(
+            np.float32
+        )
+
+    @np.errstate(over="ignore", invalid="ignore")
     def reference(self, *inputs: np.ndarray) -> np.ndarray:
         shape, (bias, weights) = self._result_shape(inputs[0].shape), self._real_constants()
         widths = (0, 0), self.padding[:2], self.padding[2:], (0, 0)
@@ -77,7 +97,15 @@ class RealDepthwisePlan(DepthwisePlan):
         limits = self.stage.zero_point, self.stage.activation_min, self.stage.activation_max
         numbers = np.array([self.input_zero_point, self.input_scale, self.out_scale, *limits], np.float32)
         geometry = *out.shape[1:], image, row * self.stride[0], column * self.stride[1], taps.size
-        arguments = *geometry, taps.astype(np.int32), numbers, *self._real_constants(), x, out
+        arguments = (
+            *geometry,
+            taps.astype(np.int32),
+            numbers,
+            self._estimate(),
+            *self._real_constants(),
+            x,
+            out,
+        )
         grain = 1 + _PRODUCTS_IN_A_GRAIN // (out[0, 0].size * taps.size)
         kernel = "tensor.vivante.real_depthwise", out.dtype.name
         return [*steps, Call(kernel, images * out.shape[1], arguments, grain)]
