@@ -1,4 +1,4 @@
-"""A board on this PC: cmsis_board.c, built from Arm's CMSIS-NN and a header that `export` wrote.
+"""A board on this PC: examples/cmsis_board.c, built from Arm's CMSIS-NN and a header that `export` wrote.
 
 board = build_board(shared, tmp_path, model, codes, runtime="tflite:single")
 board.run().log                                # every layer, as firmware would print it
@@ -60,7 +60,7 @@ def build_board(shared, folder, model, codes, runtime="tflite", *, rounding_of=N
         pytest.skip("needs gcc and CMSIS-NN")
     export(model, folder / "net.h", codes, runtime=runtime, raw=True)
     objects = Path(_kernels(cmsis, rounding_of or runtime).name).glob("*.o")
-    source, program = Path(__file__).with_suffix(".c"), folder / "board"
+    source, program = Path(__file__).parents[1] / "examples" / "cmsis_board.c", folder / "board"
     flags = "-std=c99", "-Wall", "-Werror", "-Wno-unused", "-I", folder, "-I", cmsis / "Include"
     subprocess.run(["gcc", *flags, source, *objects, "-o", program], check=True)
     return Board(program)

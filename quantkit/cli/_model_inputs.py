@@ -11,7 +11,7 @@ from quantkit.cli._files import ImageInputOptions
 from quantkit.cli._options import option, refuse_unused
 from quantkit.files.opening import suited_to
 from quantkit.models import TensorInfo, values
-from quantkit.npu.transfer import load_elements
+from quantkit.models.element_files import load_elements
 
 
 @dataclass(frozen=True)

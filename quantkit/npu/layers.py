@@ -74,7 +74,11 @@ class LayerRunner:
             result = self._matrix(node, operands[0])
         elif node.operator in _POOLS:
             fields = pool_fields(node)
-            options = {"size": fields["window"], "stride": fields["stride"], "padding": _sides(fields)}
+            options = {
+                "size": fields["window"],
+                "stride": fields["stride"],
+                "padding": _padding_pairs(fields),
+            }
             result = self._on_planes(_POOLS[node.operator], operands, node.output, options)
         elif node.operator in _RESIZES:
             options = {
@@ -134,7 +138,11 @@ class LayerRunner:
             out = replace(node.output, shape=(len(rows), len(weights)))
             return self._call(method, [(rows, x[1]), *constants], out, {}).reshape(node.output.shape)
         fields = window_fields(node)
-        options = {"stride": fields["stride"], "dilation": fields["dilation"], "padding": _sides(fields)}
+        options = {
+            "stride": fields["stride"],
+            "dilation": fields["dilation"],
+            "padding": _padding_pairs(fields),
+        }
         return self._on_planes(method, [x, *constants], node.output, options)
 
     def _softmax(self, node: Node, x: np.ndarray) -> np.ndarray:
@@ -155,7 +163,7 @@ def _as_uint8(tensor: Tensor) -> Tensor:
     return replace(tensor, dtype=np.dtype(np.uint8), encoding=Affine("uint8", scale, zero_point + 128))
 
 
-def _sides(fields: dict[str, Any]) -> tuple[Sequence[int], Sequence[int]]:
+def _padding_pairs(fields: dict[str, Any]) -> tuple[Sequence[int], Sequence[int]]:
     return fields["padding"][:2], fields["padding"][2:]
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import quantkit_openvx as vx
 from quantkit.errors import InvalidTypeError
 from quantkit.files.options import ReadOptions
+from quantkit.models.element_files import load_elements, write_elements
 from quantkit.models.values import decode, encode, stored_type
 from quantkit.npu.description import describe
-from quantkit.npu.transfer import load_elements, write_elements
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

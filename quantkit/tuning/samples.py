@@ -22,7 +22,7 @@ from quantkit.files.formats import find_format
 from quantkit.files.opening import suited_to
 from quantkit.files.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from quantkit.models import TensorInfo, values
-from quantkit.npu.transfer import ELEMENT_FORMATS, load_elements
+from quantkit.models.element_files import ELEMENT_FORMATS, load_elements
 
 Sample = Sequence[np.ndarray]  # a float32 array for each of a model's inputs, or of its outputs
 

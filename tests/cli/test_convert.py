@@ -7,7 +7,7 @@ import pytest
 
 import quantkit as qk
 from quantkit.files import open_reader
-from quantkit.npu.transfer import read_elements
+from quantkit.models.element_files import read_elements
 from tests.command_lines import write_numbers
 from tests.example_models import typical_tflite
 from tests.golden_cases import assert_same_bits, case_id, golden_cases

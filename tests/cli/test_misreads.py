@@ -10,7 +10,7 @@ import quantkit as qk
 from quantkit import files
 from quantkit.files.options import ReadOptions
 from quantkit.models import TensorInfo
-from quantkit.npu.transfer import load_elements, write_elements
+from quantkit.models.element_files import load_elements, write_elements
 from tests.command_lines import write_numbers
 
 NHWC, NCHW = (1, 32, 24, 3), (1, 3, 32, 24)

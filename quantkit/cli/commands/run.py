@@ -27,7 +27,7 @@ from quantkit.files.description import DEFAULT_RUNTIME
 from quantkit.files.destination import refuse_overwriting, warn_of_blurred_codes
 from quantkit.files.labels import read_labels
 from quantkit.models import ModelFile, TensorInfo, open_model, values
-from quantkit.npu.transfer import ELEMENT_FORMATS, write_elements
+from quantkit.models.element_files import ELEMENT_FORMATS, write_elements
 
 if TYPE_CHECKING:
     from quantkit.files.formats import Format

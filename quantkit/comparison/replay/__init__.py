@@ -34,9 +34,9 @@ from quantkit.graph import Node
 from quantkit.interpreter import Interpreter
 from quantkit.interpreter.operations import prepare_graph
 from quantkit.models import ModelSource, read_graph
+from quantkit.models.element_files import load_elements
 from quantkit.models.values import as_elements, check_input_count, encode
 from quantkit.node_trace import read_node_trace
-from quantkit.npu.transfer import load_elements
 from quantkit.ops.table import Evidence, runtimes_with
 from quantkit.runtimes import find_runtime
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from quantkit import files
 from quantkit.convert import count_losses
+from quantkit.element_types import is_integer
 from quantkit.errors import InvalidValueError, warn
 from quantkit.files.arithmetic import check_float16
 from quantkit.files.contents import Basis, Mode, find_contents
@@ -38,7 +39,7 @@ def read_elements(
 ) -> np.ndarray:
     """The whole file, which was opened in the object's shape, as its elements."""
     dtype = stored_type(info)
-    is_quantized, is_integer = info.quantization != "none", dtype.kind in "iu"
+    is_quantized = info.quantization != "none"
     tensor = TensorDescription().with_model_tensor(info)._replace(dtype=dtype.name)
     contents = find_contents(reader, tensor, Mode.INPUT)
     if contents.basis is Basis.BITS:
@@ -48,7 +49,7 @@ def read_elements(
     if contents.holds_codes and is_quantized:
         return reader.read(dtype)
 
-    all_integers = is_integer and reader.written_as_integers()
+    all_integers = dtype.kind in "iu" and reader.written_as_integers()
     values = reader.read("int64" if all_integers and not is_quantized else None)  # float32 would lose digits
     try:
         elements = encode(info, values, runtime)
@@ -86,7 +87,7 @@ def write_elements(
         if is_default and elements.dtype == np.float16:
             check_float16(path, elements, real, runtime)
         # Plain integers stay integers where float32 would change them.
-        is_plain_integer = info.quantization == "none" and info.dtype.startswith(("int", "uint"))
+        is_plain_integer = info.quantization == "none" and is_integer(stored_type(info))
         if not is_plain_integer or (real == elements).all():
             values = real
     if values.itemsize == 8 and format in ("raw", "text"):  # whose writers stop at 32 bits
