@@ -584,6 +584,8 @@ def test_a_message_among_the_values_does_not_end_a_chosen_tensor(write):
     assert qk.load(f"{write(text.format('I (3) wifi:state: run'))}::conv").tolist() == [1, 2, 3, 4]
     with pytest.warns(qk.QuantkitWarning, match="'tick' on line 3 is taken as the next heading"):
         assert qk.load(f"{write(text.format('I (3) timer: tick'))}::conv").tolist() == [1, 2]
+    with pytest.warns(qk.QuantkitWarning, match="'free heap low' on line 3 is taken as the next heading"):
+        assert qk.load(f"{write(text.format('I (3) net: free heap low'))}::conv").tolist() == [1, 2]
 
 
 def test_headings_and_line_numbers_survive_long_runs_of_messages(write):

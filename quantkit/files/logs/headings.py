@@ -30,6 +30,7 @@ _SYSTEM_TAGS = re.compile(
 _CLOSING = (
     rb"(?i)done|end|eof|finish|complete|\bok|success|exit|bye|pass|ready|stop|halt|idle|sleep|^\W+$|[$#>)]$"
 )
+_HEADING_WORDS = set(b"layer op operator node tensor in input out output result logits scores conv".split())
 
 
 class PrintedShape(NamedTuple):
@@ -72,3 +73,10 @@ def is_from_system(line: Line) -> bool:
 def may_close(text: bytes) -> bool:
     """Whether a line can be a program's last words. Any other lone word may be a damaged value."""
     return len(text.split()) > 1 or bool(re.search(_CLOSING, text))
+
+
+def reads_as_message(text: bytes, earlier: Sequence[bytes]) -> bool:
+    """Whether a line is a phrase with no closing colon, and no word of a heading or of `earlier` lines."""
+    words, known = (set(re.findall(rb"[a-z]+", each.lower())) for each in (text, b" ".join(earlier)))
+    is_phrase = min(len(words), len(text.split())) > 1 and not text.rstrip().endswith(b":")
+    return is_phrase and words.isdisjoint(known | _HEADING_WORDS)

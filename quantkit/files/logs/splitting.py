@@ -226,15 +226,13 @@ class Splitter:
         return self._growing
 
     def _doubt_the_end(self, growing: Growing, line: Line) -> None:
-        """Warn if all that parts a tensor from more such lines comes from another writer than its heading."""
+        """Warn if what parts a tensor from more such lines is unlike its heading, in writer or in wording."""
         first, (between, number) = growing.first, self._last_text
         is_alike = (line.writer(), line.form, line.label) == (first.writer(), first.form, first.label)
-        if (
-            is_alike
-            and not line.counter
-            and self._since
-            and self._heading_writer not in ((), between.writer())
-        ):
+        is_unlike = self._heading_writer not in ((), between.writer()) or headings.reads_as_message(
+            between.body, growing.tensor.above
+        )
+        if is_alike and not line.counter and self._since and is_unlike:
             doubt = (
                 f"{shown(between.body)} on line {number} is taken as the next heading; if it is not, give "
             )
