@@ -1,4 +1,5 @@
-/* Firmware for any exported int8 model: CMSIS-NN's calls, with every number taken from net.h.
+/* Firmware for an int8 model: CMSIS-NN's calls, with every number taken from the header that
+ * `quantkit export MODEL -i INPUT -o net.h` writes.
  *
  *     board [LAYER BUG]
  *
@@ -136,6 +137,9 @@ int main(int count, char **arguments) {
     if (count == 3) buggy_layer = atoi(arguments[1]), bug_name = arguments[2];
     tensors[NET_INPUT_TENSOR] = net_input_data;
     NET_LAYERS(RUN)
-    if (count == 3 && !bug_was_used) return 3;
+    if (count == 3 && !bug_was_used) {
+        fprintf(stderr, "layer %d has no bug called %s\n", buggy_layer, bug_name);
+        return 3;
+    }
     return wrong_layers != 0;
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import flatbuffers
 import numpy as np
+import pytest
 import tflite
 
 # Options tables that are not named after their operator, as LEAKY_RELU's is `LeakyReluOptions`.
@@ -95,6 +96,7 @@ def with_shapes(tensors, operators, inputs):
     unknown = [index for index, tensor in enumerate(tensors) if tensor.shape is None]
     if not unknown:
         return tensors
+    pytest.importorskip("ai_edge_litert")
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     draft = [replace(tensor, shape=()) if tensor.shape is None else tensor for tensor in tensors]

@@ -13,7 +13,13 @@ import numpy as np
 
 from quantkit.comparison.report import Comparison
 from quantkit.comparison.tensors import compare
-from quantkit.element_types import INTEGER_TYPES, SMALL_INTEGER_TYPES, SMALL_TYPES, element_type, is_integer
+from quantkit.element_types import (
+    INTEGER_TYPES,
+    SMALL_INTEGER_TYPES,
+    SMALL_TYPES,
+    element_type,
+    is_integer,
+)
 from quantkit.encodings import Affine, Encoding
 from quantkit.errors import (
     FileFormatError,
@@ -88,6 +94,7 @@ class FileComparer(NamedTuple):
         with collected_warnings() as file_warnings:
             files = [self._read(path, side, tensor) for path, side in zip(paths, SIDES, strict=True)]
         encoding = self._encoding(files, tensor)
+        _refuse_wider_codes(*files)
         if not tensor.has_parameters:
             files = _in_one_unit(*files)
         for file in files if say_how else ():
@@ -203,6 +210,19 @@ def collected_warnings() -> Iterator[list[QuantkitWarning]]:
                 collected.append(message)
             else:
                 warnings.warn(message, stacklevel=3)
+
+
+def _refuse_wider_codes(*files: _File) -> None:
+    """A model's int8 weights and the int4 codes that were made from them have different scales."""
+    for small, other in files, files[::-1]:
+        kind = SMALL_INTEGER_TYPES.get(small.values.dtype.name)
+        if kind and other.holds_codes and other.values.dtype.kind in "iu" and other.values.size:
+            low, high = kind.range
+            if other.values.min() < low or other.values.max() > high:
+                raise InvalidValueError(
+                    f"{other.name} holds {other.values.dtype} codes beyond {kind.name}, so they are in "
+                    f"another encoding than {small.name}; convert it to float32 first"
+                )
 
 
 def _refuse_foreign_codes(file: _File, dtype: str | None, type_hint: Hint) -> None:

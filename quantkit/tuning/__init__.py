@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from quantkit.errors import InvalidValueError, QuantkitWarning
+from quantkit.errors import Hint, InvalidValueError, QuantkitWarning
 from quantkit.files.options import ReadOptions
 from quantkit.interpreter import Interpreter, unverified
 from quantkit.models import ModelSource, open_model
@@ -19,7 +19,7 @@ from quantkit.tuning.work import Progress, Work
 
 __all__ = ["Tuning", "tune"]
 
-_MOST_CLIPPED_INPUT = 0.02
+_MOST_CLIPPED_INPUT, _HOPELESSLY_CLIPPED = 0.02, 0.5
 
 
 def tune(
@@ -82,7 +82,10 @@ def tune(
         row.clipped for row in ranking if row.fixed == IS_AN_INPUT and row.clipped > _MOST_CLIPPED_INPUT
     ]:
         message = f"{max(clipped):.0%} of the values are beyond the input's range; check the samples' scaling"
-        warnings.warn(message, QuantkitWarning, stacklevel=2)
+        advice = ", which for images is set by ", Hint("mean"), " and ", Hint("std")
+        if max(clipped) > _HOPELESSLY_CLIPPED and not (rank_only or tune_ends):
+            raise InvalidValueError(message, *advice)
+        warnings.warn(QuantkitWarning(message, *advice), stacklevel=2)
     chosen, steps = (tuner.original, []) if rank_only else tuner.search()
     name = given and str(given.path or "the float model")
     return Tuning(ranking, tuple(steps), name, tuner, chosen)

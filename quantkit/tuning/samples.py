@@ -135,7 +135,9 @@ def _arrays(
                 )
             except InvalidValueError as error:
                 raise InvalidValueError(f"{path}: ", error) from None
-        elif format in ELEMENT_FORMATS or (format == "image" and own.mean is own.std is None):
+        elif format in ELEMENT_FORMATS or (
+            format == "image" and own.mean is own.std is None and info.dtype == "uint8"
+        ):
             yield values.decode(info, load_elements(info, path, runtime, own), runtime).reshape(
                 info.shape or ()
             )

@@ -90,3 +90,12 @@ def test_small_floats_are_compared_by_value():
     assert qk.compare(codes.view(np.uint8), codes, e4m3).passed
     assert qk.compare([1.0, 2.5, 224.0], codes, e4m3).max_error == 0.5
     assert not qk.compare([1.0, 300.0], [1.0, 400.0], e4m3).passed
+
+
+def test_int8_codes_are_not_compared_with_int4_codes(cli, tmp_path):
+    np.save(tmp_path / "wide.npy", np.int8([-80, 3]))
+    (tmp_path / "narrow.bin").write_bytes(b"\x1b")
+    result = cli(
+        "diff", tmp_path / "wide.npy", tmp_path / "narrow.bin", "--actual-dtype", "int4", "--shape", 2
+    )
+    assert (result.status, "int8 codes beyond int4" in result.err) == (2, True)

@@ -124,3 +124,19 @@ def test_the_example_board(cli):
         run_board(Path(), has_bug)
         result = cli("replay", "model.tflite", "uart.log", "-i", "in.bin")
         assert result.status == has_bug and says in result.out
+
+
+def test_real_inputs_are_rounded_as_the_board_had_them(cli):
+    interpreter = qk.Interpreter(MODEL)
+    encoding = interpreter.inputs[0].encoding
+    ties = np.float32((X.clip(-100, 100) - float(encoding.zero_point) + 0.5) * encoding.scale)
+    np.save("ties.npy", ties)
+    qk.firmware.save_layers(interpreter.trace(qk.quantize(ties, encoding, runtime="onnx"), raw=True), "dumps")
+    result = cli("replay", "model.tflite", "dumps", "-i", "ties.npy")
+    assert (result.status, "rounded to codes as onnx rounds them" in result.out) == (0, True)
+    (~X).tofile("other.bin")
+    assert (
+        "check that the board had this same input"
+        in cli("replay", "model.tflite", "dumps", "-i", "other.bin").out
+    )
+    assert cli("replay", "model.tflite", "dumps").out.startswith("No fault was found, but see the warnings")

@@ -641,3 +641,16 @@ def test_a_printed_array_has_no_short_row(write):
 def test_hexadecimal_words_that_may_mean_the_other_thing(write, text, dtype, doubt):
     with pytest.warns(qk.QuantkitWarning, match=doubt):
         qk.load(write(text), dtype)
+
+
+def test_a_short_tensor_with_no_letter_is_hexadecimal_among_hexadecimal_ones(write):
+    path = write("layer 0:\n80 fa 01\nlayer 1:\n4a 0f\nlayer 2:\n68 98\n")
+    assert qk.load(f"{path}::layer 2", "int8").tolist() == [104, -104]
+    assert read_log(path)[2].read("int8").tolist() == [104, -104]
+    path = write("mac:\n4a 0f 3e\nout:\n68 98\n")
+    with pytest.warns(qk.QuantkitWarning, match="read as decimal, though another tensor is hexadecimal"):
+        assert qk.load(f"{path}::out", "int8").tolist() == [68, 98]
+
+
+def test_a_tick_and_a_tasks_name_are_a_prefix(write):
+    assert qk.load(write("[   103][nn_task] out:\n[   106][nn_task] 99 -107\n")).tolist() == [99, -107]

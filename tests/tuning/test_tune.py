@@ -210,6 +210,8 @@ def test_several_inputs_take_a_stack_each_or_tuples():
 def test_samples_on_another_scale_are_warned_of(wide):
     with pytest.warns(qk.QuantkitWarning, match="beyond the input's range"):
         qk.tune(wide, SEEN * 255, rank_only=True)
+    with pytest.raises(qk.QuantkitError, match=r"beyond the input's range.*mean="):
+        qk.tune(wide, SEEN * 255)
 
 
 def test_another_models_float_form_is_refused(wide):

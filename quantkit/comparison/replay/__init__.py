@@ -29,6 +29,7 @@ from quantkit.comparison.tensor_files import collected_warnings
 from quantkit.comparison.tensors import check_tolerance
 from quantkit.element_types import element_type
 from quantkit.errors import Hint, InvalidValueError, QuantkitError, warn
+from quantkit.files.names import is_stream
 from quantkit.files.options import IMAGE_OPTIONS, ReadOptions
 from quantkit.graph import Node
 from quantkit.interpreter import Interpreter
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 __all__ = ["Replay", "ReplayedLayer", "replay"]
 
 _PC_RUNTIME = "xnnpack"
+_INPUT_ROUNDINGS = "vnn", "tflite", "onnx", "xnnpack"
 
 
 def replay(
@@ -98,7 +100,7 @@ def replay(
     own = Interpreter(model, runtime)
     suitable = _suitable_runtimes(own.graph.format)
     with collected_warnings() as warnings:
-        given = _given_inputs(own, inputs, options)
+        given = _given_inputs(own, inputs, options, own.runtime)
         dtype = None if board_dtype is None else element_type(board_dtype).name
         dumps, paired = place_dumps(
             gather_dumps(board, options.without(IMAGE_OPTIONS), dtype),
@@ -108,17 +110,24 @@ def replay(
             pair_by=pair_by,
             partial=partial,
         )
-        checked_inputs = list(_checked_inputs(own, given, dumps, partial))
         dumped = {each.id: dumps[each.id] for each in own.graph.inputs if each.id in dumps}
-        start = given | {id: dump.as_input() for id, dump in dumped.items() if dump.is_whole}
+        boards_own = {id: dump.as_input() for id, dump in dumped.items() if dump.is_whole}
 
-        models = list(_prepared_for([] if runtime else suitable, own))
-        walks = best_walks(models, start, dumps, tolerance)
-        best = walks[0]
+        models, remarks = list(_prepared_for([] if runtime else suitable, own)), []
+        walks = best_walks(models, given | boards_own, dumps, tolerance)
+        if walks[0].differing and not dumped:
+            for name, other in _rounded_otherwise(own, inputs, options, given):
+                if (found := best_walks(models, other, dumps, tolerance))[0].mismatch < walks[0].mismatch:
+                    given, walks = other, found
+                    remarks = [f"The input's real values were rounded to codes as {name} rounds them."]
+        best, start = walks[0], given | boards_own
+        checked_inputs = list(_checked_inputs(own, given, dumps, partial))
         investigation = Investigation(walks, dumps, suitable, partial, tolerance)
         investigation.run()
         layers = list(_layers(best, investigation))
         _warn_of_gaps(best, layers, dumps)
+        if given and not dumped and not (layers[0].passed or layers[0].causes):
+            remarks.append("The very first dump is wrong, so check that the board had this same input.")
 
     runtimes = [each.model.runtime for each in walks if not each.differing]
     is_puzzling = runtimes and _PC_RUNTIME not in runtimes and own.graph.format == "tflite"
@@ -132,7 +141,7 @@ def replay(
         operators=len({node.index for node in own.graph.nodes} - {None}),
         paired=paired,
         pc_difference=pc and _on_the_pc(pc, start, dumps),
-        remarks=list(_on_unverified(best, layers)),
+        remarks=[*remarks, *_on_unverified(best, layers)],
         warnings=warnings,
         strict=bool(strict),
     )
@@ -156,7 +165,9 @@ def _prepared_for(names: Sequence[str], own: Interpreter) -> Iterator[Prepared]:
             pass  # it cannot run this model
 
 
-def _given_inputs(own: Interpreter, inputs: Sequence[Any], options: ReadOptions) -> dict[int, np.ndarray]:
+def _given_inputs(
+    own: Interpreter, inputs: Sequence[Any], options: ReadOptions, runtime: str
+) -> dict[int, np.ndarray]:
     if len(inputs) == 1 and isinstance(inputs[0], list | tuple) and len(inputs[0]) == len(own.inputs):
         inputs = (
             inputs[0]
@@ -169,13 +180,28 @@ def _given_inputs(own: Interpreter, inputs: Sequence[Any], options: ReadOptions)
     given = {}
     for tensor, info, each in zip(own.graph.inputs, own.inputs, inputs, strict=False):
         if isinstance(each, str | os.PathLike):
-            elements = load_elements(info, each, own.runtime, for_images)
+            elements = load_elements(info, each, runtime, for_images)
         else:
             array = as_numbers(each)
             are_codes = array.dtype.kind in "iu" and tensor.dtype.kind in "iu"
-            elements = as_elements(info, array) if are_codes else encode(info, array, own.runtime)
+            elements = as_elements(info, array) if are_codes else encode(info, array, runtime)
         given[tensor.id] = elements.reshape(tensor.shape)
     return given
+
+
+def _rounded_otherwise(
+    own: Interpreter, inputs: Sequence[Any], options: ReadOptions, given: Tensors
+) -> Iterator[tuple[str, dict[int, np.ndarray]]]:
+    """Inputs that were given as real values, as each other runtime rounds them. Photos have many ties."""
+    if any(isinstance(each, str | os.PathLike) and is_stream(each) for each in inputs):
+        return  # it cannot be read again
+    seen = [given]
+    for name in _INPUT_ROUNDINGS:
+        with collected_warnings():  # they were given the first time
+            other = _given_inputs(own, inputs, options, name)
+        if not any(all(np.array_equal(each[id], other[id], equal_nan=True) for id in given) for each in seen):
+            seen.append(other)
+            yield name, other
 
 
 def _checked_inputs(

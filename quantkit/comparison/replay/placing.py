@@ -160,7 +160,8 @@ def _add(placed: dict[int, Placed], new: Placed) -> None:
     old = placed.setdefault(new.tensor.id, new)
     if not np.array_equal(old.values, new.values):
         raise InvalidValueError(
-            f"{old.label} and {new.label} differ, and both are {new.title}; give the dumps of one run"
+            f"{old.label} and {new.label} differ, and both are {new.title}; give the dumps of one run, "
+            "and cut a log of several runs where the second begins"
         )
 
 
@@ -187,5 +188,6 @@ def _nothing_fits(
         f"the model's output has {math.prod(output.shape):,} values\n"
         "Name each dump by its operator's index, as in L05.bin or 'Layer 5:'. "
         "For dumps that were cut short, give ",
-        *(Hint("partial", True), "; for raw real values, ", BOARD_DTYPE._replace(value="float32"), "."),
+        *(Hint("partial", True), "; for raw real values, ", BOARD_DTYPE._replace(value="float32")),
+        *("; for a log whose lines have other numbers too, ", Hint("match"), "."),
     )

@@ -110,7 +110,7 @@ class Replay:
     paired: str
     #: If the board is right and LiteRT on a PC gives other codes, how they differ.
     pc_difference: str | None
-    #: Sentences on where quantkit's own arithmetic for `runtime` is not known to be exact.
+    #: Sentences on the input, and on where quantkit's own arithmetic for `runtime` is not known to be exact.
     remarks: list[str]
     warnings: list[QuantkitWarning]
     strict: bool = False
@@ -192,10 +192,13 @@ class Replay:
         if not self.runtimes:
             return [f"The board is within the tolerance of {self.runtime} {where}."]
         sentence, facts = f"The board is right: it equals {self.runtime} {where}", []
+        is_doubtful = self.warnings and len(compared) < self.operators
+        if is_doubtful:
+            sentence = f"No fault was found, but see the warnings: the board equals {self.runtime} {where}"
         if others := self.runtimes[1:]:
             facts.append(("also", f"{list_runtimes(others)} give{'s' * (not others[1:])} the same codes"))
         if self.pc_difference:
-            sentence += ", and your PC differs because it runs XNNPACK"
+            sentence += ", and your PC differs because it runs XNNPACK" * (not is_doubtful)
             facts.append(("PC", self.pc_difference))
         return _with_facts(f"{sentence}.", facts)
 

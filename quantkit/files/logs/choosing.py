@@ -62,6 +62,7 @@ def chosen_tensor(
             if options.member is None
             else _named(source, tensors, options.member)
         )
+        splitter.settle_radix(tensor)
         if options.columns is not None and not tensor.fault:
             if tensor.word_size:
                 raise source.error(Message("a dump of memory has no columns; leave out ", Hint("columns")))

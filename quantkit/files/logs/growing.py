@@ -227,9 +227,10 @@ class Growing:
             tensor.is_scalar = first.count() == 1 and b"<" not in first.values and not may_be_tensor
         if self.counter:
             self._finish_counting(self.counter)
+        tensor.hex_digits = 0 if self.form else self.hex_digits
         if self.is_bare_hex:
-            tensor.word_size = self.hex_digits // 2
-            tensor.element_size = tensor.word_size * (tensor.word_size > 1)
+            tensor.hex_digits = self.hex_digits
+            tensor.take_as_hexadecimal()
             if not self.hex_digits:
                 text, number = self._first_hex
                 cause = f"{shown(text)} is not a number, and only some of the values are hexadecimal words"

@@ -19,6 +19,7 @@ PREFIXES = {
     "uptimes": rb"(?:<\d>)?\[ *\+?\d+\.\d+(?: \d+\.\d{6})?\](?:\[ *[TC]\d+\])?"
     rb"(?::(?= )|(?= +(?:[^\s\[\],]|\[ *[A-Za-z])))|\[  +\d+\.\d{6}\]$"
     rb"|\[ *\d+ ?m?s\]|\d+ ?ms:(?= )|\d+\.\d{3,9}:(?= )"
+    rb"|\[ *\d+\]\[(?!nan|inf)[A-Za-z_][\w -]*\](?= |$)"
     rb"|\[ *\d+\](?= *(?:<|\[[A-Z]|(?!nan|inf|NaN|Inf)[A-Za-z_]{2}))",
     "RKNN prefixes": rb"[DIWE] RKNN: (?=\[)",
     "ESP-IDF prefixes": rb"[EWIDV] \([\d:.]+\) " + _TAG,

@@ -83,4 +83,7 @@ def read_log(path: FilePath, options: ReadOptions | None = None) -> list[LoggedT
         splitter.take_apart = picking.taking_matches(given.match)
     with open_source(path) as source:
         kept = ReadOptions(decimal=given.decimal)
-        return [LoggedTensor(source, kept, tensor) for tensor in splitter.split(read_blocks(source))]
+        tensors = list(splitter.split(read_blocks(source)))
+        for tensor in tensors:
+            splitter.settle_radix(tensor)
+        return [LoggedTensor(source, kept, tensor) for tensor in tensors]

@@ -1,7 +1,7 @@
 """Groups the lines of a log into tensors. Text between two runs of values is a heading."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
@@ -52,6 +52,8 @@ class Splitter:
         self._heading_writer: tuple[object, ...] = ()
         self._strays = 0
         self._known_text = KnownText()
+        #: How many tensors are surely hexadecimal, by the digits in a word; under 0, those that cannot be.
+        self._hex_widths = Counter[int]()
 
     def begin(self, number: int, titles: Iterable[bytes]) -> None:
         """Start on line `number`, within a tensor whose earlier lines were plain numbers."""
@@ -103,12 +105,28 @@ class Splitter:
                 if not unfinished and len(text) >= _WORTH_A_KERNEL and self.take_apart is forms.take_apart:
                     at = self._pass_over_alike(line, text, at, out)
                 if self._done:
-                    yield self._done.pop()
+                    yield self._counted(self._done.pop())
             if self.binary_excess > 1 << 16:
                 return
         if self._growing:
             self._check_end(self._growing, unfinished)
-            yield self._growing.finish()
+            yield self._counted(self._growing.finish())
+
+    def _counted(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_scalar and (tensor.is_bare_hex or not tensor.hex_digits):
+            self._hex_widths[tensor.hex_digits] += 1
+        return tensor
+
+    def settle_radix(self, tensor: Tensor) -> None:
+        """Once the log is split: a short tensor such as `68 98` is hexadecimal if most of the others are."""
+        alike = self._hex_widths[tensor.hex_digits]
+        if not tensor.hex_digits or tensor.is_bare_hex or tensor.is_scalar or alike <= self._hex_widths[0]:
+            return
+        if alike > 1:
+            tensor.take_as_hexadecimal()
+        else:
+            doubt = f"line {tensor.line} is read as decimal, though another tensor is hexadecimal"
+            tensor.doubts.append(Message(f"{doubt}; if this is too, put 0x before each word"))
 
     def _pass_over_alike(self, line: Line, text: bytes, at: int, out: np.ndarray) -> int:
         growing, lines = self._growing, 0

@@ -38,6 +38,9 @@ class Tensor:
     size: int | None = None
     #: The bytes in each value, where the addresses or the digits show it.
     element_size: int = 0
+    #: The digits in each word, if all could be hexadecimal without `0x`, and whether some surely are.
+    hex_digits: int = 0
+    is_bare_hex: bool = False
     decimal: str | None = None
     #: What was taken off its lines, such as "timestamps".
     dropped: dict[str, None] = field(default_factory=dict)
@@ -50,6 +53,10 @@ class Tensor:
         nearest = ([line for line in self.above if not is_fact(line)] or self.above)[-1:]
         names = [*nearest, self.label] if nearest or self.label else [self.tag]
         return b" ".join(name.rstrip(b" :") for name in names if name).decode(errors="replace")
+
+    def take_as_hexadecimal(self) -> None:
+        self.is_bare_hex, self.is_plain, self.word_size = True, False, self.hex_digits // 2
+        self.element_size = self.word_size * (self.word_size > 1)
 
     def refuse(self, line: int, *cause: object) -> None:
         self.fault = self.fault or (Message(*cause), line)
