@@ -6,6 +6,7 @@ that runs one element-wise operator.
 
 import flatbuffers
 import numpy as np
+import pytest
 
 from tests.tflite_models import one_operator_model
 
@@ -63,6 +64,7 @@ def _has_delegate(interpreter):
 
 
 def _unpack(model):
+    pytest.importorskip("ai_edge_litert")
     from ai_edge_litert.schema_py_generated import ModelT
 
     return ModelT.InitFromPackedBuf(model, 0)
@@ -73,6 +75,7 @@ def _computed(graph):
 
 
 def _from_micro(model, inputs):
+    pytest.importorskip("tflite_micro")
     from tflite_micro.python.tflite_micro.runtime import Interpreter, InterpreterConfig
 
     graph = _unpack(model).subgraphs[0]

@@ -7,6 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from quantkit.models import read_graph
+from quantkit.ops.table import prepare
+from quantkit.runtimes import find_runtime
 from tests.tflite_models import Tensor, layer_model
 
 CODE_TYPES = "int8", "uint8", "int16"
@@ -19,6 +22,22 @@ def random_operator(operator, dtype, seed):
     inputs, outputs, options = MAKERS[operator](draw)
     variables = [each for each in inputs if isinstance(each, Tensor) and each.data is None]
     return layer_model(operator, inputs, outputs, **options), [draw.values(each) for each in variables]
+
+
+def prepared(model, arrays, runtime):
+    """The plan of a model's one node, its cell, and its operands."""
+    graph = read_graph(model)
+    (node,), given = (
+        graph.nodes,
+        {tensor.id: array for tensor, array in zip(graph.inputs, arrays, strict=True)},
+    )
+    plan, cell = prepare(node, find_runtime(runtime))
+    plan.check(plan.operands_of(node), node.outputs)
+    return (
+        plan,
+        cell,
+        [each.values if each.is_constant else given[each.id] for each in plan.operands_of(node)],
+    )
 
 
 class Draw:

@@ -6,9 +6,9 @@ tried on all the names together, and the one under which the most dumps fit is t
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -262,7 +262,7 @@ def _by_name(name: str, spellings: list[tuple[Slot, str, set[str]]]) -> list[Slo
         return exact if name else []
     lengths = {}
     for slot, whole, _ in spellings:
-        start = len(os.path.commonprefix([name, whole]))  # noqa: RUF071 (names, not paths)
+        start = sum(takewhile(bool, map(str.__eq__, name, whole)))  # the length of their common start
         is_cut = len(name) >= _SHORTEST_CUT_NAME and (start == len(name) or whole.endswith(name))
         if len(whole) > 2 and not whole.isdigit() and f"_{whole}_" in f"_{name}_":
             lengths[slot] = len(whole)

@@ -187,8 +187,9 @@ class TestRecordedNetworks:
 
     def test_blazeface_aborts_the_emulator(self, cli, shared, folder):
         result = cli("run", "-m", shared / "networks/blazeface/blazeface_128x128_quant.nb", "--random")
-        assert result.status == 2 and len(result.err.splitlines()) == 2
+        assert result.status == 2 and len(result.err.splitlines()) == 3
         assert "the driver aborted" in result.err and "decompressKernel" in result.err
+        assert "quant.tflite -i INPUT --runtime vivante:stm32mp2" in result.err
         assert not list(folder.iterdir())
 
     def test_the_nbg_benchmark_runtime_reproduces_its_zero_point_fault(self, cli, shared):

@@ -18,7 +18,7 @@ from quantkit.ops.table import Evidence, prepare
 from quantkit.runtimes import find_runtime
 from tests.live_runtimes import outputs
 from tests.random_layers import MATRIX_OPERATORS
-from tests.random_operators import MAKERS, TYPES, Draw, like, random_operator
+from tests.random_operators import MAKERS, TYPES, Draw, like, prepared, random_operator
 from tests.tflite_models import Operator, Tensor, layer_model, tflite_model, with_shapes
 
 pytest.importorskip("ai_edge_litert")
@@ -26,22 +26,6 @@ pytest.importorskip("tflite_micro")
 
 # Their kernels compile once for each way of broadcasting, which test_add_sub_mul.py goes through.
 SLOW_TO_COMPILE = "ADD", "SUB", "MUL", "MINIMUM", "MAXIMUM", "PRELU", "QUANTIZE"
-
-
-def prepared(model, arrays, runtime):
-    """The plan of a model's one node, its cell, and its operands."""
-    graph = read_graph(model)
-    (node,), given = (
-        graph.nodes,
-        {tensor.id: array for tensor, array in zip(graph.inputs, arrays, strict=True)},
-    )
-    plan, cell = prepare(node, find_runtime(runtime))
-    plan.check(plan.operands_of(node), node.outputs)
-    return (
-        plan,
-        cell,
-        [each.values if each.is_constant else given[each.id] for each in plan.operands_of(node)],
-    )
 
 
 def assert_all_equal(ours, expected):

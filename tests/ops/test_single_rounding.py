@@ -13,8 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from quantkit.ops.multipliers import scaled_in_numpy
-from tests.ops.test_operators import prepared
-from tests.random_operators import random_operator
+from tests.random_operators import prepared, random_operator
 
 SOURCES = "elementwise_add_s8 elementwise_add_s16 elementwise_mul_s8 elementwise_mul_s16 softmax_s16"
 REQUANTIZE = """#include "arm_nnsupportfunctions.h"
