@@ -13,3 +13,7 @@ class DriverCrashError(DriverError):
 
 class DriverTimeoutError(DriverError):
     """The driver took longer over a request than it was given, and its process was ended."""
+
+
+class DriverDeadlockError(DriverTimeoutError):
+    """The emulator stopped working without an answer, and its process was ended."""

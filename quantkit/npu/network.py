@@ -20,6 +20,7 @@ from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.models import TensorInfo, read_model
 from quantkit.models.values import check_real, decode, input_elements, stored_type
 from quantkit.npu.description import describe
+from quantkit.npu.deadlock import again_if_deadlocked
 from quantkit.npu.errors import DriverCrashError, DriverError
 from quantkit.npu.worker import Worker, find_driver, honour_vnn_debug, log
 from quantkit.runtimes import find_runtime
@@ -90,7 +91,7 @@ class Network:
         self._closed = False
         _open_networks.add(self)
         with self._explaining_failures():
-            self._start()
+            again_if_deadlocked(self._start)
 
     def run(self, *inputs: ArrayLike, raw: bool = False) -> list[np.ndarray]:
         """Run once, and return a list with an array for each output.
@@ -183,23 +184,29 @@ class Network:
         for index, info in enumerate(() if raw else self.outputs):
             with self._naming(f"output {index}"):
                 check_real(info)
-        seconds: list[float] = []
-        results = None
         with self._lock, self._explaining_failures():
             if self._closed:
                 raise InvalidValueError(f"{self.path}: the network is closed")
-            if not self._worker.usable:
-                self._restart()
-            while results is None:
-                batch, results = self._worker.call("run", None if seconds else elements, loops - len(seconds))
-                seconds += batch
-                if progress:
-                    progress(len(batch))
+            results, seconds = again_if_deadlocked(lambda: self._run_loops(elements, loops, progress))
         outputs = []
         for info, result in zip(self.outputs, results, strict=True):
             codes = result.view(stored_type(info))
             outputs.append(codes if raw else decode(info, codes, self.runtime))
         return outputs, seconds
+
+    def _run_loops(
+        self, elements: Sequence[np.ndarray], loops: int, progress: Callable[[int], object] | None
+    ) -> tuple[list[np.ndarray], list[float]]:
+        if not self._worker.usable:
+            self._restart()
+        seconds: list[float] = []
+        results = None
+        while results is None:
+            batch, results = self._worker.call("run", None if seconds else elements, loops - len(seconds))
+            seconds += batch
+            if progress:
+                progress(len(batch))
+        return results, seconds
 
     def _restart(self) -> None:
         self._worker.close()

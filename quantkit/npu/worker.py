@@ -4,19 +4,23 @@ The emulator serves one target a process, and aborts on some networks. Hardware 
 """
 
 import logging
+import math
 import os
 import pickle
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 import weakref
 from pathlib import Path
 from typing import Any
 
 import quantkit_openvx as vx
+from quantkit.npu import deadlock
 from quantkit.npu.errors import DriverCrashError, DriverError, DriverTimeoutError
 from quantkit_openvx.driver import VARIABLE
 
@@ -55,7 +59,7 @@ class Worker:
         """`patience` is the most seconds that an answer may take."""
         scratch = tempfile.mkdtemp(prefix="quantkit-npu-")  # its working folder, for what a driver dumps
         self._output = Path(scratch, "driver.log")
-        self._logged = 0
+        self._logged, self._is_emulated = 0, driver.emulated
         self._parent = os.getpid()
         self._connection, theirs = socket.socketpair()
         self._connection.settimeout(patience)  # whatever socket.setdefaulttimeout was given
@@ -103,7 +107,19 @@ class Worker:
             self._new_output()
         return answer
 
+    def _watch_until_reply(self) -> None:
+        """Only for the emulator: a board's driver sleeps whenever its NPU works."""
+        watch, waiting = deadlock.DeadlockWatch(self._process.pid), select.poll()
+        waiting.register(self._connection, select.POLLIN)
+        deadline = time.monotonic() + (self._connection.gettimeout() or math.inf)
+        while not waiting.poll(1000 * max(0, min(deadlock.LOOK_INTERVAL, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline:
+                raise TimeoutError
+            watch.look()
+
     def _reply(self) -> Any:
+        if self._is_emulated:
+            self._watch_until_reply()
         # Not through a buffered file, whose lock a forked child would inherit from a waiting thread.
         return pickle.loads(self._receive(int.from_bytes(self._receive(8), "little")))
 
