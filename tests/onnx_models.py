@@ -114,9 +114,30 @@ def optimized(model):
         return onnx.load(path)
 
 
-def every_tensor(model, feed):
-    """All that ONNX Runtime computes. Asking the model itself for more outputs would change what is fused."""
+def _make_weights_unsigned(model):
+    """Without VNNI, ONNX Runtime's uint8 by int8 products can saturate. Its uint8 by uint8 ones never do."""
+    constants = {each.name: each for each in model.graph.initializer}
+    for index, node in enumerate(model.graph.node):
+        if node.op_type != "QLinearConv":
+            continue
+        input_type, weight_type = (constants[node.input[place]].data_type for place in (2, 5))
+        if (input_type, weight_type) == (onnx.TensorProto.UINT8, onnx.TensorProto.INT8):
+            for place in 3, 5:  # the weights and their zero point
+                codes = onnx.numpy_helper.to_array(constants[node.input[place]]).view(np.uint8) ^ np.uint8(
+                    128
+                )
+                node.input[place] = f"unsigned {index} {place}"
+                model.graph.initializer.append(onnx.numpy_helper.from_array(codes, node.input[place]))
+
+
+def every_tensor(model, feed, full_range=False):
+    """All that ONNX Runtime computes, outputs first. Asking the model itself would change what is fused.
+
+    `full_range` is for weights that use all 8 bits.
+    """
     model = optimized(model)
+    if full_range:
+        _make_weights_unsigned(model)
     inner = {name for node in model.graph.node for name in node.output} - {
         each.name for each in model.graph.output
     }
@@ -130,9 +151,9 @@ def _fingerprint(array):
     return (array.view(np.uint8) ^ 128 if array.dtype == np.int8 else array + array.dtype.type(0)).tobytes()
 
 
-def layers_unlike_live(model, feed):
+def layers_unlike_live(model, feed, full_range=False):
     """Our layers that ONNX Runtime does not compute too, in either layout, and how many layers there are."""
-    live = every_tensor(model, feed)
+    live = every_tensor(model, feed, full_range)
     known = {_fingerprint(x) for x in live} | {
         _fingerprint(np.moveaxis(x, -1, 1)) for x in live if x.ndim > 2
     }

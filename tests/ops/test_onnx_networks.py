@@ -10,7 +10,7 @@ import pytest
 import quantkit as qk
 from quantkit.errors import QuantkitWarning
 from quantkit.models import read_graph
-from tests.onnx_models import Net, layers_unlike_live, onnx, optimized, session
+from tests.onnx_models import Net, every_tensor, layers_unlike_live, onnx, optimized, session
 from tests.random_layers import small_network
 
 pytestmark = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the rules are x86's")
@@ -128,9 +128,10 @@ def test_shared_models(shared, name):
     (source,) = interpreter.inputs
     feed = {source.name: np.random.default_rng(0).integers(0, 256, source.shape, np.uint8)}
     assert_fused_as_live(model)
-    unlike, count = layers_unlike_live(model, feed)
+    unlike, count = layers_unlike_live(model, feed, full_range=True)
     assert (unlike, count > 30) == ([], True)
-    np.testing.assert_equal(interpreter.run(*feed.values(), raw=True), session(model).run(None, feed))
+    outputs = interpreter.run(*feed.values(), raw=True)
+    np.testing.assert_equal(outputs, every_tensor(model, feed, full_range=True)[: len(outputs)])
 
 
 @pytest.mark.parametrize(("network", "form"), [(resnet, "QOperator"), (detector, "QDQ")])
