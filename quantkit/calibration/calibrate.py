@@ -17,8 +17,8 @@ from quantkit.calibration.statistics import (
     Statistics,
     describe_narrow_clipping,
     describe_skipped,
-    distributions,
     gather,
+    map_channels,
 )
 from quantkit.element_types import (
     MX_FORMATS,
@@ -124,14 +124,15 @@ def calibrate(
     statistics = gather(data, axis, peaks if axis is None else None)
     lowest = code_range(dtype)[1] - scheme.steps
 
-    chosen, all_zero, lowest_code_used, negatives_lost = [], 0, False, False
-    for values in distributions(statistics):
+    def choose(_: int, values: Distribution) -> tuple[Levels, float, bool]:
         is_zero = values.minimum == values.maximum == 0
-        levels = Levels(1.0, scheme.below or 0) if is_zero else search(values, scheme)
-        chosen.append(levels)
-        all_zero += is_zero
-        lowest_code_used |= values.minimum <= -(levels.below + 0.5) * levels.scale
-        negatives_lost |= values.minimum < 0 and scheme.below == 0
+        return Levels(1.0, scheme.below or 0) if is_zero else search(values, scheme), values.minimum, is_zero
+
+    chosen, minima, are_zero = zip(*map_channels(choose, statistics), strict=True)
+    all_zero, negatives_lost = sum(are_zero), min(minima) < 0 and scheme.below == 0
+    lowest_code_used = any(
+        least <= -(levels.below + 0.5) * levels.scale for levels, least in zip(chosen, minima, strict=True)
+    )
 
     if statistics.skipped:
         _warn(describe_skipped(statistics.skipped))
@@ -156,10 +157,11 @@ def is_in_blocks(dtype: object, block_size: int | None) -> bool:
 
 
 def _of_small_float(statistics: Statistics, kind: ElementType, method: str, percent: float) -> Affine:
-    scales = [
-        float_scales.choose_scale(values, kind, method, percent) if values.minimum or values.maximum else 1.0
-        for values in distributions(statistics)
-    ]
+    def choose(_: int, values: Distribution) -> float:
+        is_zero = values.minimum == values.maximum == 0
+        return 1.0 if is_zero else float_scales.choose_scale(values, kind, method, percent)
+
+    scales = map_channels(choose, statistics)
     if statistics.skipped:
         warnings.warn(describe_skipped(statistics.skipped), QuantkitWarning, stacklevel=3)
     return Affine(kind.dtype, scales, 0, statistics.axis)

@@ -13,15 +13,8 @@ from quantkit.jit.cache import load_kernel
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-# Kernels try several candidates in one vector, and are slow on any that are left over.
-_CANDIDATES_AT_ONCE = 16
-_FLOAT32_DOUBT = 1e-4  # of an error of 8-bit codes that was summed in float32
-
-
-def _running_total(values: np.ndarray) -> np.ndarray:
-    totals = np.zeros(values.size + 1)
-    values.cumsum(out=totals[1:])
-    return totals
+_PADDING = 8  # kernels try whole vectors of scales
+_MOST_SCANNED = 2048  # scales, in the search's one fine pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +35,7 @@ class Distribution:
     def of_values(cls, values: np.ndarray) -> Distribution:
         """The finite values themselves, of which there must be one."""
         room = np.empty((2, values.size))
-        means, counts = room[
-            :, : load_kernel("statistics.calibration.distinct_values")(np.sort(values), *room)
-        ]
+        means, counts = room[:, : load_kernel("statistics.counting.distinct_values")(np.sort(values), *room)]
         return cls(means, np.zeros(means.size), counts, float(means[0]), float(means[-1]))
 
     @cached_property
@@ -59,11 +50,7 @@ class Distribution:
 
     @cached_property
     def _ranks(self) -> np.ndarray:
-        return _running_total(self.counts)
-
-    @cached_property
-    def _sums(self) -> np.ndarray:
-        return _running_total(self.counts * self.means)
+        return np.append(0, self.counts.cumsum())
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -92,51 +79,35 @@ class Distribution:
         keep = self.means != 0
         return replace(self, means=self.means[keep], radii=self.radii[keep], counts=self.counts[keep])
 
-    def coarsened(self, width: float) -> Distribution:
-        """Fewer bins: neighbours within one cell of this width are joined. Zero keeps a bin of its own."""
-        room = np.empty((3, self.means.size))
-        kernel = load_kernel("statistics.calibration.join_bins")
-        found = kernel(self.means, self.radii, self.counts, float(width), *room)
-        if 2 * found > self.means.size:
-            return self  # points are cheaper to evaluate than bins
-        means, radii, counts = room[:, :found]
-        return Distribution(means, radii, counts, self.minimum, self.maximum)
+    def try_scales(self, scales: ArrayLike, steps: int, below: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """For each scale, `below` and the total squared error of its multiples, `-below` to `steps - below`.
 
-    def squared_errors(self, scales: ArrayLike, below: ArrayLike, steps: int) -> np.ndarray:
-        """For each scale, the total squared error of its multiples from `-below` to `steps - below`."""
-        count = np.size(scales)
-        padded = np.ones((4, count if count < 4 else -(-count // 8) * 8))
-        padded[0, :count], padded[2, :count] = scales, below
-        padded[1], padded[3] = 1 / padded[0], 0
-        load_kernel("statistics.calibration.squared_errors")(
-            self.means, self.radii, self.counts, padded[0], padded[1], padded[2], steps, padded[3]
-        )
-        return padded[3, :count] * padded[0, :count] ** 2
-
-    def contenders(self, scales: np.ndarray, below: np.ndarray, steps: int, places: int) -> np.ndarray:
-        """A mask of the rising `scales` that could be among the `places` with the least squared error.
-
-        They are judged quickly and roughly, by the error of each bin's mean in float32.
+        If `below` is None, each scale gets the one that gives the least error.
         """
-        unit = scales[0]  # keeps every number near 1, far from the ends of float32's range
-        bins = np.zeros((2, -(-self.means.size // 4) * 4), np.float32)
-        bins[0, : self.means.size], bins[1, : self.means.size] = self.means / unit, self.counts
-        padded = np.zeros((4, -(-scales.size // _CANDIDATES_AT_ONCE) * _CANDIDATES_AT_ONCE), np.float32)
-        padded[:3, : scales.size] = unit / scales, -below, steps - below
-        load_kernel("statistics.calibration.rough_errors")(*bins, *padded)
-        growth = (scales / unit) ** 2
-        errors = padded[3, : scales.size] * growth
-        # A bin's spread adds the same to every scale's error, unless it straddles the threshold between
-        # two levels. That takes off at most radius / 2 a value, with a variance of radius^3 / 10.
-        radii = self.radii / unit
-        effects = self.counts * radii
-        doubt = (6 * np.sqrt(effects**2 @ radii / 10) + effects.max() / 2) * growth + errors * _FLOAT32_DOUBT
-        return errors - doubt <= np.partition(errors, places - 1)[places - 1]
-
-    def best_splits(self, scales: np.ndarray, steps: int) -> np.ndarray:
-        """For each scale, the `below` that gives the least squared error."""
-        below = np.empty(scales.size)
-        load_kernel("statistics.calibration.best_splits")(
-            self.means, self._ranks, self._sums, scales, steps, below
+        count = np.size(scales)
+        candidates = np.empty((3, count + _PADDING))
+        candidates[0, :count] = scales
+        totals = np.empty((2, self.means.size + 1 if below is None else 0))
+        load_kernel("statistics.scale_errors.try_scales")(
+            *self._bins, *totals, *candidates, count, *_scheme(steps, below)
         )
-        return below
+        return candidates[1, :count], candidates[2, :count]
+
+    def finalists(self, full_scale: float, steps: int, below: int | None) -> list[float]:
+        """The scales that a search finds could have the least error. `full_scale` just covers the values."""
+        room, candidates = self.means.size + 1, np.empty((3, _MOST_SCANNED))
+        for_bins, rough = np.empty((5, room)), np.empty((2, room), np.float32)
+        count = load_kernel("statistics.scale_search.finalists")(
+            *(*self._bins, *for_bins, *candidates, *rough, np.empty(_MOST_SCANNED, np.int64)),
+            *(*_scheme(steps, below), full_scale, max(-self.minimum, self.maximum)),
+        )
+        return candidates[0, :count].tolist()
+
+    @property
+    def _bins(self) -> tuple[np.ndarray, ...]:
+        return self.means, self.radii, self.counts
+
+
+def _scheme(steps: int, below: int | None) -> tuple[int, int, int]:
+    """As kernels take it: the steps, then the least and the most that may lie below zero."""
+    return (steps, 0, steps) if below is None else (steps, below, below)

@@ -35,7 +35,7 @@ class Histogram(NamedTuple):
         bins = 1 << (32 - offset_bits)
         table, used = np.zeros((bins, 2), np.uint64), np.empty(min(bins, values.size), np.uint32)
         extremes = np.empty(2, np.int32)
-        found = load_kernel("statistics.calibration.count_bins", offset_bits, _COUNT_SHIFT)(
+        found = load_kernel("statistics.counting.count_bins", offset_bits, _COUNT_SHIFT)(
             values, table, used, extremes
         )
         keys = np.sort(used[:found])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from quantkit.calibration.calibrate import make_scheme
-from quantkit.calibration.range_search import minmax, try_scales
+from quantkit.calibration.range_search import minmax
 from quantkit.calibration.statistics import channel_losses, decibels, distributions, gather
 from quantkit.element_types import code_range, element_type
 from quantkit.encodings import Affine, Encoding, check_encoding
@@ -102,8 +102,8 @@ def error_against_scale(
     marked = np.array([affine.scale for affine in labelled.values()])
     full = minmax(values, scheme).scale
     scales = np.geomspace(marked.min(initial=full) / 3, marked.max(initial=full) * 2, _SCALES)
-    total = try_scales(values, scheme, scales)[1] / values.count
-    rounding = values.squared_errors(scales, _UNLIMITED_STEPS // 2, _UNLIMITED_STEPS) / values.count
+    total = values.try_scales(scales, scheme.steps, scheme.below)[1] / values.count
+    rounding = values.try_scales(scales, _UNLIMITED_STEPS, _UNLIMITED_STEPS // 2)[1] / values.count
 
     ax = _axes(ax)
     ax.loglog(scales, total, color="black", label="total")

@@ -12,17 +12,6 @@ from quantkit.encodings import MAX_POSITION
 _FLOAT32 = np.finfo(np.float32)
 _POWERS_OF_TWO = 2.0 ** np.arange(-MAX_POSITION, MAX_POSITION + 1)
 
-# Bins this much finer than a step hide next to nothing of where values lie between levels.
-_BINS_PER_STEP = 16
-# A scale can beat its neighbours by luck, when many values happen to lie near its levels. One value's squared
-# rounding error has a standard deviation of 0.075 squared steps, and luck is taken to reach six of them.
-_LUCK = 0.45
-_SCAN_WORK, _SCAN_SIZES = 1 << 21, (128, 2048)  # bins times scales; the fewest and most scales
-_MOST_STEPS_IN_FLOAT32 = 255  # with more, it has too few digits left to tell where a value lies in a step
-# After the scan, each round keeps this many of the best scales, and tries eight closer ones about each.
-_BEAM_WIDTHS = (12, 4, 2, 1, 1, 1, 1, 1)
-_ZOOM = np.array([-3, -2, -1, 0, 1, 2, 3, 4]) / 4
-
 _ENTROPY_THRESHOLDS = 64
 _ENTROPY_MOST_CLIPPED = 0.01
 _ENTROPY_BARS = 1024  # roughly, from zero to the lowest threshold
@@ -125,61 +114,11 @@ def mse(values: Distribution, scheme: Scheme) -> Levels:
     """The levels with the least squared error."""
     full = minmax(values, scheme)
     if scheme.power_of_two:
-        scales = _POWERS_OF_TWO[full.scale >= _POWERS_OF_TWO]
+        scales = _POWERS_OF_TWO[full.scale >= _POWERS_OF_TWO].tolist()
     else:
-        scales = storable(np.array([_best_scale(values, scheme, full.scale), *_own_spacing(values)]))
-    below, errors = try_scales(values, scheme, scales)
+        scales = values.finalists(full.scale, scheme.steps, scheme.below)
+    below, errors = values.try_scales(scales, scheme.steps, scheme.below)
     best = errors.argmin()
     # Gains as small as float32's own rounding are no reason to leave the full range.
-    to_beat = values.squared_errors(*full, scheme.steps).item() - values.energy * 2.0**-46
-    return Levels(float(scales[best]), int(below[best])) if errors[best] < to_beat else full
-
-
-def try_scales(values: Distribution, scheme: Scheme, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each scale, the best `below` that the scheme allows, and the total squared error with it."""
-    below = _best_below(values, scheme, scales)
-    return below, values.squared_errors(scales, below, scheme.steps)
-
-
-def _best_below(values: Distribution, scheme: Scheme, scales: np.ndarray) -> np.ndarray:
-    free = scheme.below is None
-    return values.best_splits(scales, scheme.steps) if free else np.full(scales.size, scheme.below)
-
-
-def _own_spacing(values: Distribution) -> list[float]:
-    """The scale of values that were quantized before. Its dip in the error is too narrow for a scan."""
-    gaps = np.diff(values.means)
-    gap, peak = gaps[gaps > 0].min(initial=np.inf), max(-values.minimum, values.maximum)
-    return [peak / round(peak / gap)] if gap <= peak else []
-
-
-def _best_scale(values: Distribution, scheme: Scheme, full_scale: float) -> float:
-    """The error is a smooth trade of clipping for rounding, plus ripples from where values happen to fall.
-
-    So find the stretch in which a ripple could win, scan it, and close in on the deepest dips.
-    """
-    low, high = _promising_stretch(values, scheme, full_scale)
-    values = values.coarsened(low / _BINS_PER_STEP)
-    scales = storable(np.geomspace(low, high, np.clip(_SCAN_WORK // values.means.size, *_SCAN_SIZES)))
-    ratio = (high / low) ** (1 / (scales.size - 1))
-    if scheme.steps <= _MOST_STEPS_IN_FLOAT32:
-        below = _best_below(values, scheme, scales)
-        scales = scales[values.contenders(scales, below, scheme.steps, _BEAM_WIDTHS[0])]
-    for width in _BEAM_WIDTHS:
-        best = scales[np.argsort(try_scales(values, scheme, scales)[1], kind="stable")[:width]]
-        scales = np.unique(storable(np.outer(best, ratio**_ZOOM)))
-        ratio **= 1 / 4
-    return float(best[0])
-
-
-def _promising_stretch(values: Distribution, scheme: Scheme, full_scale: float) -> tuple[float, float]:
-    """The least and greatest scale that could be the best, from a coarse pass over a wide range."""
-    # A smaller scale gains a little on every value and loses much on those that it clips. So the fewer
-    # values there are, the less it can pay to shrink the scale, even if only one outlier is clipped.
-    most_shrinkage = 2 + values.count / scheme.steps**2
-    octaves = np.linspace(0, 1, 25) ** 2
-    scales = storable(full_scale * np.concatenate([most_shrinkage ** -octaves[::-1], 2 ** octaves[2::2]]))
-    errors = try_scales(values.coarsened(min(scales[0], full_scale / _BINS_PER_STEP)), scheme, scales)[1]
-    luck = _LUCK * np.sqrt(np.sum(values.counts[values.means != 0] ** 2)) * scales**2
-    hopeful = np.flatnonzero(errors - luck <= errors.min())
-    return scales[max(hopeful[0] - 1, 0)], scales[min(hopeful[-1] + 1, scales.size - 1)]
+    to_beat = values.try_scales(full.scale, scheme.steps, full.below)[1].item() - values.energy * 2.0**-46
+    return Levels(scales[best], int(below[best])) if errors[best] < to_beat else full

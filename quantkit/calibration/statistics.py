@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from itertools import cycle
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from quantkit.calibration.histogram import MAX_VALUES_AT_ONCE, Histogram
 from quantkit.element_types import element_type
 from quantkit.encodings import Encoding, as_integer, check_encoding, resolve_axis
 from quantkit.errors import InvalidTypeError, InvalidValueError
-from quantkit.jit.threads import run_ranges
+from quantkit.jit.threads import map_on_threads, run_ranges
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -24,9 +23,12 @@ if TYPE_CHECKING:
 
 __all__ = ["Quality", "Statistics"]
 
+Result = TypeVar("Result")
+
 _MAX_VALUES = 1 << 38  # more could overflow a bin's sum of squares
 _MANY_CHANNELS = 64
 _MERGES_PER_TASK = 8
+_VALUES_WORTH_A_THREAD = 1 << 12  # in a channel. With fewer, threads mostly wait for the GIL
 
 
 class _Detail(NamedTuple):
@@ -197,7 +199,26 @@ class Statistics:
 
 
 def distributions(statistics: Statistics) -> Iterator[Distribution]:
-    """The values of each channel in turn. Refuses statistics in which one has none."""
+    """The values of each channel in turn."""
+    return map(*_channel_sources(statistics))
+
+
+def map_channels(work: Callable[[int, Distribution], Result], statistics: Statistics) -> list[Result]:
+    """`work` on each channel's index and values. Long channels are shared among threads."""
+    make, sources = _channel_sources(statistics)
+
+    def work_on(channel: int) -> Result:
+        return work(channel, make(sources[channel]))
+
+    channels = range(len(sources))
+    is_long = len(channels) > 1 and statistics._seen >= _VALUES_WORTH_A_THREAD * len(channels)
+    return map_on_threads(work_on, channels) if is_long else list(map(work_on, channels))
+
+
+def _channel_sources(
+    statistics: Statistics,
+) -> tuple[Callable[[Any], Distribution], Sequence[Any] | np.ndarray]:
+    """How to make a distribution, and from what for each channel. Refuses a channel that has no values."""
     counts = statistics._finite_counts()
     if not counts.size:
         raise InvalidValueError("there are no values to calibrate on")
@@ -207,15 +228,15 @@ def distributions(statistics: Statistics) -> Iterator[Distribution]:
             f"every value{where} is NaN or infinite, so there is no range to calibrate on"
         )
     if not statistics._histograms:
-        return map(Distribution.of_values, statistics._waiting_rows())
+        return Distribution.of_values, statistics._waiting_rows()
     statistics._bin_waiting()
-    return map(Histogram.distribution, statistics._histograms)
+    return Histogram.distribution, statistics._histograms
 
 
 def channel_losses(statistics: Statistics, encoding: Encoding, narrow_range: bool = False) -> np.ndarray:
     """Three rows, with a column a channel: energy, total squared error, and how many values saturate."""
     check_encoding(encoding, small_types=True)
-    channels, affine = distributions(statistics), encoding.as_affine()
+    affine = encoding.as_affine()
     scales, zero_points = np.ravel(affine.scale), np.ravel(affine.zero_point)
     if affine.axis is not None and (affine.axis, scales.size) != (statistics.axis, statistics._channels):
         raise InvalidValueError(
@@ -226,15 +247,17 @@ def channel_losses(statistics: Statistics, encoding: Encoding, narrow_range: boo
     lowest += bool(narrow_range)
     limit = float_scales.overflow_limit(kind) if kind.is_float else None
     ends = np.array([-limit, limit] if limit else [lowest - 0.5, highest + 0.5])
-    losses = []
-    for values, scale, zero_point in zip(channels, cycle(scales), cycle(zero_points)):
+
+    def losses(channel: int, values: Distribution) -> tuple[float, float, float]:
+        scale, zero_point = scales[channel % scales.size], zero_points[channel % zero_points.size]
         if kind.is_float:
             noise = float_scales.squared_errors(values, kind, scale).item()
         else:
-            noise = values.squared_errors(scale, zero_point - lowest, highest - lowest).item()
+            noise = values.try_scales(scale, highest - lowest, int(zero_point) - lowest)[1].item()
         under, not_over = values.count_up_to((ends - zero_point) * scale)
-        losses.append((values.energy, noise, under + (values.count - not_over)))
-    return np.transpose(losses)
+        return values.energy, noise, under + (values.count - not_over)
+
+    return np.transpose(map_channels(losses, statistics))
 
 
 def describe_skipped(count: int) -> str:

@@ -19,8 +19,8 @@ from quantkit.encodings import as_integer
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.models import TensorInfo, read_model
 from quantkit.models.values import check_real, decode, input_elements, stored_type
-from quantkit.npu.description import describe
 from quantkit.npu.deadlock import again_if_deadlocked
+from quantkit.npu.description import describe
 from quantkit.npu.errors import DriverCrashError, DriverError
 from quantkit.npu.worker import Worker, find_driver, honour_vnn_debug, log
 from quantkit.runtimes import find_runtime

@@ -97,6 +97,22 @@ def peak_memory(work):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float8_e4m3fn"])
+def test_channels_shared_among_threads_get_what_each_would_alone(dtype):
+    x = np.random.default_rng(2).laplace(size=(9, 5000)).astype(np.float32) * np.arange(1, 10)[:, None]
+    qk.set_num_threads(3)
+    encoding, alone = qk.calibrate(x, dtype, axis=0), [qk.calibrate(row, dtype) for row in x]
+    assert encoding == qk.Affine(dtype, [e.scale for e in alone], [e.zero_point for e in alone], axis=0)
+    error = np.mean(np.square(qk.dequantize(qk.quantize(x, encoding), encoding) - x))
+    assert Statistics(axis=0).update(x).quality(encoding).mse == pytest.approx(error, rel=1e-4)
+
+
+def test_the_quality_of_a_narrow_range_that_leaves_out_the_zero_point():
+    statistics = Statistics().update([0.0, 1.0, 2.25])
+    quality = statistics.quality(qk.Affine("uint8", 1.0, 0), narrow_range=True)
+    assert quality.mse == pytest.approx((1 + 0.25**2) / 3)
+
+
 def test_memory_does_not_grow_with_the_batches():
     batch = sample("normal", 100_000)
     qk.calibrate([batch] * 3, "uint8")
