@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from quantkit.errors import Hint, Message
 from quantkit.files.logs import forms
+from quantkit.files.logs.even_rows import cut_columns
 from quantkit.files.logs.forms import Kind, Line
 from quantkit.files.logs.tensor import Tensor
 from quantkit.files.text import forms as text_forms
@@ -76,7 +77,7 @@ class Columns:
         self._pick = (
             itemgetter(*columns) if len(columns) > 1 else itemgetter(slice(columns[0], columns[0] + 1))
         )
-        self._columns, self._number = columns, tensor.line - 1
+        self._columns, self._number = list(columns), tensor.line - 1
         #: None for blanks. The first row settles it, with how many cells a row has.
         self._separator: str | None = None
         self._width = 0
@@ -85,7 +86,7 @@ class Columns:
         self._closing: tuple[str, int] | None = None
 
     def of(self, lines: list[str]) -> list[str]:
-        """A line for each line."""
+        """Pieces of text that, joined by line ends, have a line for each line."""
         if self._width and not self._closing and (rows := self._even_rows(lines)):
             self._number += len(lines)
             return rows
@@ -106,17 +107,9 @@ class Columns:
                 return None
         if any(sign in text for sign in '"#[({\0') or not lines:
             return None
-        # One split for all the rows, with a NUL as a cell of its own where each one ends.
-        between, step = self._separator or " ", self._width + 1
-        text = text[1:] if self._prefix else text
-        cells = f"{text}\n".replace("\n", f"{between}\0{between}").split(self._separator)
-        if cells[self._width :: step] != ["\0"] * len(lines):
-            return None
-        columns = [cells[column : step * len(lines) : step] for column in self._columns]
-        rows = list(map(" ; ".join, zip(*columns, strict=True)))
-        # Text may have as many words as a row has cells, and an empty cell must not pass unnoticed.
-        kept = _encoded(f";{';'.join(rows)};").translate(None, b" \t")
-        return None if b";;" in kept or kept.translate(None, b"0123456789+-.,;eE") else rows
+        body = text[1:] if self._prefix else text
+        rows = cut_columns(f"{body}\n", self._separator, self._width, self._columns)
+        return None if rows is None else [rows[:-1].decode()]
 
     def _body(self, line: str) -> str:
         """Without a logger's prefixes. A time on its own is a column like any other."""
