@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from enum import StrEnum, auto
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -168,10 +169,16 @@ MX_FORMATS = {
 }
 
 
+@lru_cache(maxsize=64)
+def type_name(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy takes microseconds to work out each time."""
+    return dtype.name
+
+
 def element_type(dtype: DTypeLike, choices: Collection[str] = ELEMENT_TYPES) -> ElementType:
     """The record for a name or a NumPy type, which must be one of `choices`."""
     try:
-        name = dtype if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name
+        name = dtype if isinstance(dtype, str) or dtype is None else type_name(np.dtype(dtype))
     except (TypeError, ValueError):
         raise InvalidTypeError(f"{dtype!r} is not an element type, such as 'uint8'") from None
     check_choice("type", name, choices)

@@ -17,6 +17,7 @@ from quantkit.element_types import (
     SMALL_TYPES,
     ElementType,
     element_type,
+    type_name,
     widened_type,
 )
 from quantkit.errors import Hint, InvalidTypeError, InvalidValueError
@@ -398,7 +399,7 @@ def check_encoding(encoding: object, *, small_types: bool = False, blocks: bool 
     """Refuse anything but an encoding. A caller that can handle `small_types` or `blocks` says so."""
     if not isinstance(encoding, Encoding):
         raise InvalidTypeError(f"expected an Affine, FixedPoint or Plain encoding, not {encoding!r}")
-    if not small_types and encoding.dtype.name in SMALL_TYPES:
+    if not small_types and type_name(encoding.dtype) in SMALL_TYPES:
         raise InvalidTypeError(f"{encoding.dtype} is not supported here; dequantize the codes first")
     if not blocks and has_blocks(encoding):
         raise InvalidTypeError("an encoding in blocks is not supported here; dequantize the codes first")

@@ -107,6 +107,14 @@ def saturate(value: Lanes, dtype: str, offset: Lanes | None = None) -> Lanes:
     return (value.at_least(low - offset).at_most(high - offset) + offset).astype(dtype)
 
 
+def high_product(a: Lanes, b: Lanes) -> Lanes:
+    """The upper 16 bits of each product of two uint16."""
+    if _HAS_AVX2 and 2 * a.count == REGISTER_BYTES:  # left to itself, LLVM widens both and packs again
+        name = "llvm.x86.avx512.pmulhu.w.512" if REGISTER_BYTES == 64 else "llvm.x86.avx2.pmulhu.w"
+        return Lanes(a.builder, a.call(name, a.value.type, a.value, b.value), "uint16")
+    return (a.astype("uint32") * b.astype("uint32") >> 16).astype("uint16")
+
+
 def to_int32(t: Lanes, *, nearest: bool) -> Lanes:
     """`t <= CONVERTIBLE` rounded to even or truncated. NaN and very negative values stay very negative."""
     if _fills_x86_registers(t, 1):

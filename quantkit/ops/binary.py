@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from quantkit.arrays import as_codes
-from quantkit.element_types import code_range, element_type
+from quantkit.element_types import code_range, element_type, type_name
 from quantkit.errors import InvalidTypeError
 from quantkit.graph import Node
 from quantkit.jit.steps import Step
@@ -150,7 +150,7 @@ def operand_parameters(node: Node) -> tuple[list[float], dict[str, Any]]:
     """The scales of a, b and the output, and the type and zero points as a plan's fields."""
     a, b, out = node.input(0), node.input(1), node.output
     scales, zero_points = zip(*map(per_tensor, (a, b, out)), strict=True)
-    if not a.dtype == b.dtype == out.dtype or a.dtype.name not in OPERAND_TYPES:
+    if not a.dtype == b.dtype == out.dtype or type_name(a.dtype) not in OPERAND_TYPES:
         raise InvalidTypeError(
             f"{node.operator.lower()} needs one type throughout, from {', '.join(OPERAND_TYPES)}; "
             f"a is {a.dtype}, b is {b.dtype} and the output is {out.dtype}"

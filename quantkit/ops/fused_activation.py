@@ -36,6 +36,8 @@ def _range(node: Node, codes: list[float]) -> dict[str, Any]:
 def tflite_range(node: Node) -> dict[str, Any]:
     """A plan's `activation_min` and `activation_max`. TFLite rounds ties away, then adds the zero point."""
     (scale, zero_point), codes = per_tensor(node.output), []
+    if node.attributes.get("activation", "none") == "none":
+        return _range(node, [-math.inf, math.inf])
     for limit, steps in _limits_in_steps(node):
         if math.isfinite(limit) and abs(steps) >= 2.0**31:
             raise InvalidValueError(

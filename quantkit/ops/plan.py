@@ -100,6 +100,8 @@ def per_tensor(tensor: Tensor) -> tuple[float, int]:
     """The scale and zero point of a tensor that must have exactly one of each."""
     if tensor.encoding is None:
         raise InvalidValueError(f"tensor {tensor.name!r} ({tensor.dtype}) is not quantized")
+    if tensor.encoding.axis is None:
+        return tensor.encoding.scale, tensor.encoding.zero_point
     scales, zero_points = np.ravel(tensor.encoding.scale), np.ravel(tensor.encoding.zero_point)
     if scales.size > 1:
         raise InvalidValueError(f"this operator takes one scale a tensor, not {scales.size}")

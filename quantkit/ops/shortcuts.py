@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from quantkit.element_types import code_range
+from quantkit.element_types import code_range, type_name
 from quantkit.kernels.elementwise.broadcast import Loop
 from quantkit.kernels.elementwise.rows import Shape
 from quantkit.ops.look_up import every_code
@@ -30,7 +30,7 @@ class Binary(NamedTuple):
     constants: tuple[int, ...] | np.ndarray
 
     def loop(self, *shapes: Shape) -> Loop:
-        return Loop((*self.kernel, self.dtype.name), self.dtype, shapes, constants=self.constants)
+        return Loop((*self.kernel, type_name(self.dtype)), self.dtype, shapes, constants=self.constants)
 
 
 def linear(dtype: np.dtype[Any], *constants: int) -> Binary:

@@ -78,26 +78,41 @@ def add(rounding: str, dtype: str, access: Access) -> Kernel:
     return _operator(steps, dtype, access)
 
 
+def _shifted_code_product(code: Lanes, multiplier: Lanes, rounds: Lanes) -> Lanes:
+    """`_upper_product` of `code << 20`: `code * multiplier >> 11`, with the multiplier in two parts."""
+    return code * (multiplier >> 11) + ((code * (multiplier & 2047) + (rounds << 10)) >> 11)
+
+
+def _upper_product(value: Lanes, multiplier: Lanes, rounds: Lanes) -> Lanes:
+    """`value * multiplier >> 31`, plus half a unit first if `rounds` is 1. Only `value` varies by lane."""
+    count = value.count
+    factor, half = (each.pick([0] * -(-count // 2)).astype("int64") for each in (multiplier, rounds << 30))
+    if count == 1:
+        return (value.astype("int64") * factor + half >> 31).astype("int32")
+    # The even lanes and then the odd ones, so that none has to cross a register, which is slow.
+    pairs = value.view("int64")
+    even, odd = (each * factor + half for each in (pairs << 32 >> 32, pairs >> 32))
+    in_place = (even.view("uint64") >> 31).view("int32"), (odd << 1).view("int32")
+    return in_place[0].pick([lane + count * (lane % 2) for lane in range(count)], in_place[1])
+
+
 def add_bytes(rounding: str, dtype: str, access: Access) -> Kernel:
-    """`add` for 8-bit codes and TFLite's left shift of 20, whose inputs can be rescaled within int32."""
+    """`add` for 8-bit codes and TFLite's left shift of 20, which need 64 bits for only one product."""
 
     def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
-        def rescaled(value: Lanes) -> Lanes:
-            # (value << 20) * multiplier >> 31 is value * multiplier >> 11: take the multiplier in two parts.
+        def rescaled(value: Lanes, product: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Lanes:
             multiplier, shift = constants.take(2)
-            half = (shift.like(1) << -shift).view("uint32") >> 1
-            nudge = (shift < 0).select(0, shift.like(1024)) if rounding == "single" else 1024
-            high = value * (multiplier >> 11) + ((value * (multiplier & 2047) + nudge) >> 11)
+            # Single rounding rounds the product only if no shift follows it.
+            rounds = (shift < 0).select(0, shift.like(1)) if rounding == "single" else shift.like(1)
+            high, half = product(value, multiplier, rounds), (shift.like(1) << -shift).view("uint32") >> 1
             if rounding == "double":  # ties go away from zero
                 high = high + ((high >> 31) & (shift >> 31))
             return (high + half.view("int32")) >> -shift
 
         a_zero_point, b_zero_point, zero_point, lowest, highest, _left_shift, sign = constants.take(7)
-        a, b = rescaled(a.astype("int32") - a_zero_point), rescaled(b.astype("int32") - b_zero_point)
-        total, (multiplier, shift) = (sign < 0).select(a - b, a + b), constants.take(2)
-        code = saturate(
-            times_multiplier(total, multiplier, shift, rounding).astype("int32"), dtype, zero_point
-        )
+        a = rescaled(a.astype("int32") - a_zero_point, _shifted_code_product)
+        b = rescaled(b.astype("int32") - b_zero_point, _shifted_code_product)
+        code = saturate(rescaled((sign < 0).select(a - b, a + b), _upper_product), dtype, zero_point)
         return code.at_least(lowest.astype(dtype)).at_most(highest.astype(dtype))
 
     return elementwise(formula, dtype, (dtype, dtype), access)

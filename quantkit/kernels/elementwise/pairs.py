@@ -1,9 +1,8 @@
 """The fast kernels for two 8-bit inputs."""
 
-from quantkit.element_types import code_range
 from quantkit.jit.compiler import Kernel
 from quantkit.jit.lanes import Lanes, join
-from quantkit.jit.target import REGISTER_BYTES, saturate
+from quantkit.jit.target import REGISTER_BYTES, high_product, saturate
 from quantkit.kernels.elementwise.loop import Constants, elementwise
 from quantkit.kernels.elementwise.rows import Access
 
@@ -33,30 +32,38 @@ def small_ratio(keyed_by_a: bool, dtype: str, access: Access) -> Kernel:
     """
 
     def formula(constants: Constants, a: Lanes, b: Lanes) -> Lanes:
-        words = constants.take(16)
-        numbers = (each.astype("int16") for each in constants.take(8))
+        words, key = constants.take(16), (a if keyed_by_a else b).view("uint8")
+        numbers = (each.pick([0] * -(-a.count // 2)).astype("int16") for each in constants.take(8))
         a_factor, b_factor, bias, centre, reciprocal, offset, lowest, highest = numbers
-        total = a.astype("int16") * a_factor + b.astype("int16") * b_factor + bias
-        key = (a if keyed_by_a else b).view("uint8")
-        above, below = (_bit(constants, words, first, key) for first in (0, 8))
-        total = total - (total < centre).select(below, above).astype("int16")
-        wide = total.view("uint16").astype("uint32") * reciprocal.view("uint16").astype("uint32")
-        low, high = code_range(dtype)
-        code = ((wide >> 16).astype("int16") + offset).at_least(low).at_most(high).astype(dtype)
-        return code.at_least(lowest.astype(dtype)).at_most(highest.astype(dtype))
+        bits = (_bit(constants, words, first, key) for first in (0, 8))
+        codes = []
+        for a_half, b_half, above, below in zip(*map(_widened, (a, b, *bits)), strict=True):
+            total = a_half * a_factor + b_half * b_factor + bias
+            total = total - (total < centre).select(below, above)
+            quotient = high_product(total.view("uint16"), reciprocal.view("uint16")).view("int16")
+            codes.append((quotient + offset).at_least(lowest).at_most(highest))
+        return codes[0].astype(dtype) if a.count == 1 else (codes[0] & 255 | codes[1] << 8).view(dtype)
 
     return elementwise(formula, dtype, (dtype, dtype), access)
 
 
+def _widened(codes: Lanes) -> list[Lanes]:
+    """The even bytes and then the odd ones, as int16. No byte crosses a register, which would be slow."""
+    if codes.count == 1:
+        return [codes.astype("int16")]
+    pairs = codes.view("int16" if codes.dtype.kind == "i" else "uint16")
+    return [(pairs << 8 >> 8).view("int16"), (pairs >> 8).view("int16")]
+
+
 def _bit(constants: Constants, words: list[Lanes], first: int, key: Lanes) -> Lanes:
-    """Whether each key's bit is set in the table of 8 words from `words[first]`.
+    """Each key's bit, as 0 or 1, in the table of 8 words from `words[first]`.
 
     A key's top bit picks a half of the table, its low four bits a byte, and the other three a bit. That suits
     x86's shuffle, which picks from 16 bytes by the low four bits, and gives 0 if the top bit is set.
     """
     if REGISTER_BYTES < 32 or key.count != REGISTER_BYTES:
         byte = constants.bytes_at(((key & 15) | (key >> 7 << 4)).astype("int32") + 4 * first)
-        return (byte >> (key >> 4 & 7) & 1) > 0
+        return byte >> (key >> 4 & 7) & 1
 
     def shuffle(table: Lanes, indices: Lanes) -> Lanes:
         name = "llvm.x86.avx512.pshuf.b.512" if REGISTER_BYTES == 64 else "llvm.x86.avx2.pshuf.b"
@@ -67,7 +74,7 @@ def _bit(constants: Constants, words: list[Lanes], first: int, key: Lanes) -> La
         join([word.pick([0]) for word in words[at : at + 4]]).view("uint8") for at in (first, first + 4)
     )
     masks = key.view("uint64").like(0x8040201008040201).view("uint8")
-    return ((shuffle(low, key) | shuffle(high, key ^ 128)) & shuffle(masks, key >> 4 & 7)) > 0
+    return ((shuffle(low, key) | shuffle(high, key ^ 128)) & shuffle(masks, key >> 4 & 7)).function("umin", 1)
 
 
 def look_up(dtype: str, access: Access) -> Kernel:
