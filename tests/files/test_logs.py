@@ -441,6 +441,8 @@ def test_intel_hex_from_objcopy(write, tmp_path):
         ("x: 1 y: 2\r\nx: 3 y: 4", {"match": r"x: (\S+) y: (\S+)$"}, [1, 2, 3, 4]),
         ("a=0.5 b=1.5 n=7\n", {"match": r"\d\.\d"}, [0.5, 1.5]),
         ("row 1 2 3\nother\nrow 4 5 6\n", {"match": "row (.*)", "columns": "0,2"}, [1, 3, 4, 6]),
+        ("(1,2)\n(3,4)\n", {"columns": [1]}, [2, 4]),
+        ("(1) 0.5\n(2) 1.5\n", {"columns": [1]}, [0.5, 1.5]),
         ("1000,0.25\n1007,-0.5\n", {"columns": [1]}, [0.25, -0.5]),
         ("t;a;b\n1;0,5;2\n2;1,5;3\n", {"columns": "2,1"}, [2, 0.5, 3, 1.5]),
         ("1\t2\n2\t1,5\n", {"columns": [1]}, [2, 1.5]),
@@ -475,6 +477,9 @@ def test_match_and_columns_within_a_tensor(write):
         ("1,\n3,4\n", {"columns": [1]}, "line 1: a cell is empty"),
         ("1,2\nreset\n3,4\n", {"columns": [1]}, "line 2: 'reset'"),
         ("1 0,5\n2 1,5\n", {"columns": [1]}, "decimal="),
+        ("t,a\n0,(2)\n1,3\n", {"columns": [1]}, "line 2: '2' in parentheses may be negative"),
+        ("0;1,5\n" * 5000 + "1;(2,5)\n", {"columns": [1]}, "line 5001: '2,5' in parentheses"),
+        ("0 (7.5)\n", {"columns": [1]}, "line 1: '7.5' in parentheses"),
     ],
 )
 def test_what_match_and_columns_refuse(write, text, options, message):

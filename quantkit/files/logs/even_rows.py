@@ -7,6 +7,7 @@ import numpy as np
 
 _LINE_END = ord("\n")
 _JOINTS = b" ; \n"
+_LONGEST_CELL = 256  # bytes. Copying takes many times as much memory
 # What `str.split` takes for blanks, besides those that are looked for here.
 _OTHER_BLANK = re.compile(r"[^\S \t\r\n]")
 
@@ -43,6 +44,8 @@ def cut_columns(text: str, separator: str | None, width: int, columns: Sequence[
         len(_JOINTS) - 1,
         1,
     )
+    if sizes.max() > _LONGEST_CELL:
+        return None
     rows = _spans(data, firsts.ravel(), sizes.ravel())
     # Text may have as many words as a row has cells, and an empty cell must not pass unnoticed.
     kept = b";" + rows.translate(bytes.maketrans(b"\n", b";"), b" \t")

@@ -16,6 +16,8 @@ from quantkit.files.text.forms import Commas
 from quantkit.files.text.tokens import shown
 
 _BRACKETS = str.maketrans("[](){}", " " * 6)
+# As accountants write a negative number. It keeps its parentheses, so that it is refused and not misread.
+_PERHAPS_NEGATIVE = r'(?<![^\s,;"])(\(\d*[.{}]?\d+(?:[eE][-+]?\d+)?\))(?![^\s,;"])'
 
 
 def whole_lines(texts: Iterable[bytes]) -> Iterator[list[str]]:
@@ -41,7 +43,9 @@ def _encoded(text: str) -> bytes:
 
 def _is_value(cell: str) -> bool:
     """Whether a cell holds a number, or what a spreadsheet puts in place of one."""
-    return bool(re.match(r"(?i)[\s'\"]*(?:[-+\u2212]?(?:[.,]?\d|(?:nan|inf)\b)|#|(?:n/a|null|none)\b)", cell))
+    return bool(
+        re.match(r"(?i)[\s'\"(]*(?:[-+\u2212]?(?:[.,]?\d|(?:nan|inf)\b)|#|(?:n/a|null|none)\b)", cell)
+    )
 
 
 def matcher(pattern: str) -> Callable[[Iterable[str]], list[str]]:
@@ -105,7 +109,7 @@ class Columns:
             text, count = re.subn(self._prefix, "\n", f"\n{text}")
             if count != len(lines):
                 return None
-        if any(sign in text for sign in '"#[({\0') or not lines:
+        if any(sign in text for sign in '"#[](){}\0') or not lines:
             return None
         body = text[1:] if self._prefix else text
         rows = cut_columns(f"{body}\n", self._separator, self._width, self._columns)
@@ -121,8 +125,15 @@ class Columns:
         self._tensor.dropped.update(dict.fromkeys(taken.prefixes))
         return _decoded(taken.body)
 
+    def _without_brackets(self, body: str) -> str:
+        if "(" not in body:
+            return body.translate(_BRACKETS)
+        parts = re.split(_PERHAPS_NEGATIVE.format("" if self._separator == "," else ","), body)
+        parts[::2] = [part.translate(_BRACKETS) for part in parts[::2]]
+        return "".join(parts)
+
     def _cells(self, body: str) -> list[str]:
-        body = body.partition(" #")[0].translate(_BRACKETS)
+        body = self._without_brackets(body.partition(" #")[0])
         if body.lstrip().startswith("#") and not text_forms.find_bad_value(_encoded(body)):
             return []
         if '"' in body and self._separator and len(body) < csv.field_size_limit():
