@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from quantkit.arrays import as_numbers, as_reals
+from quantkit.arrays import as_numbers, as_reals, keeps_subnormals
 from quantkit.calibration import float_scales
 from quantkit.calibration.distribution import Distribution
 from quantkit.calibration.histogram import MAX_VALUES_AT_ONCE, Histogram
@@ -207,6 +207,7 @@ def map_channels(work: Callable[[int, Distribution], Result], statistics: Statis
     """`work` on each channel's index and values. Long channels are shared among threads."""
     make, sources = _channel_sources(statistics)
 
+    @keeps_subnormals  # each thread has a mode of its own
     def work_on(channel: int) -> Result:
         return work(channel, make(sources[channel]))
 
@@ -215,10 +216,7 @@ def map_channels(work: Callable[[int, Distribution], Result], statistics: Statis
     return map_on_threads(work_on, channels) if is_long else list(map(work_on, channels))
 
 
-def _channel_sources(
-    statistics: Statistics,
-) -> tuple[Callable[[Any], Distribution], Sequence[Any] | np.ndarray]:
-    """How to make a distribution, and from what for each channel. Refuses a channel that has no values."""
+def _require_values(statistics: Statistics) -> None:
     counts = statistics._finite_counts()
     if not counts.size:
         raise InvalidValueError("there are no values to calibrate on")
@@ -227,6 +225,13 @@ def _channel_sources(
         raise InvalidValueError(
             f"every value{where} is NaN or infinite, so there is no range to calibrate on"
         )
+
+
+def _channel_sources(
+    statistics: Statistics,
+) -> tuple[Callable[[Any], Distribution], Sequence[Any] | np.ndarray]:
+    """How to make a distribution, and from what for each channel. Refuses a channel that has no values."""
+    _require_values(statistics)
     if not statistics._histograms:
         return Distribution.of_values, statistics._waiting_rows()
     statistics._bin_waiting()
@@ -236,6 +241,7 @@ def _channel_sources(
 def channel_losses(statistics: Statistics, encoding: Encoding, narrow_range: bool = False) -> np.ndarray:
     """Three rows, with a column a channel: energy, total squared error, and how many values saturate."""
     check_encoding(encoding, small_types=True)
+    _require_values(statistics)
     affine = encoding.as_affine()
     scales, zero_points = np.ravel(affine.scale), np.ravel(affine.zero_point)
     if affine.axis is not None and (affine.axis, scales.size) != (statistics.axis, statistics._channels):

@@ -107,6 +107,21 @@ def test_channels_shared_among_threads_get_what_each_would_alone(dtype):
     assert Statistics(axis=0).update(x).quality(encoding).mse == pytest.approx(error, rel=1e-4)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_flushing_subnormals_to_zero_changes_no_parameter(threads):
+    torch = pytest.importorskip("torch")
+    x = np.float32(np.random.default_rng(0).normal(0, 3e-39, (40, 5000)))
+    qk.set_num_threads(threads)
+    expected = qk.calibrate(x, "uint4", axis=0)
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this CPU has no such mode")
+    try:
+        flushed = qk.calibrate(x, "uint4", axis=0)
+    finally:
+        torch.set_flush_denormal(False)
+    assert flushed == expected
+
+
 def test_the_quality_of_a_narrow_range_that_leaves_out_the_zero_point():
     statistics = Statistics().update([0.0, 1.0, 2.25])
     quality = statistics.quality(qk.Affine("uint8", 1.0, 0), narrow_range=True)

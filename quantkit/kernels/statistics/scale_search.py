@@ -171,7 +171,8 @@ def finalists() -> Kernel:
     """Leaves the one or two scales that could be the best first among `candidates`, and returns how many.
 
     `full_scale` just covers the values, and `peak` is their greatest size. The other buffers are scratch:
-    `joined`, `totals` and `rough` for as many bins, and `best` and `candidates` for a multiple of 32 scales.
+    `joined`, `totals` and `rough` have room for one more than there are bins. The size of `candidates` and
+    `best` is the most scales to scan: a multiple of 32, and 128 or more.
     """
 
     def search(
