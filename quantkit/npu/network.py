@@ -184,10 +184,11 @@ class Network:
         for index, info in enumerate(() if raw else self.outputs):
             with self._naming(f"output {index}"):
                 check_real(info)
+        seconds: list[float] = []
         with self._lock, self._explaining_failures():
             if self._closed:
                 raise InvalidValueError(f"{self.path}: the network is closed")
-            results, seconds = again_if_deadlocked(lambda: self._run_loops(elements, loops, progress))
+            results = again_if_deadlocked(lambda: self._run_loops(elements, loops, seconds, progress))
         outputs = []
         for info, result in zip(self.outputs, results, strict=True):
             codes = result.view(stored_type(info))
@@ -195,18 +196,22 @@ class Network:
         return outputs, seconds
 
     def _run_loops(
-        self, elements: Sequence[np.ndarray], loops: int, progress: Callable[[int], object] | None
-    ) -> tuple[list[np.ndarray], list[float]]:
+        self,
+        elements: Sequence[np.ndarray],
+        loops: int,
+        seconds: list[float],
+        progress: Callable[[int], object] | None,
+    ) -> list[np.ndarray]:
+        """Runs until `seconds` has a time for each loop, and returns the last outputs."""
         if not self._worker.usable:
             self._restart()
-        seconds: list[float] = []
-        results = None
+        results, unsent = None, [elements]
         while results is None:
-            batch, results = self._worker.call("run", None if seconds else elements, loops - len(seconds))
+            batch, results = self._worker.call("run", unsent.pop() if unsent else None, loops - len(seconds))
             seconds += batch
             if progress:
                 progress(len(batch))
-        return results, seconds
+        return results
 
     def _restart(self) -> None:
         self._worker.close()

@@ -53,3 +53,11 @@ def test_a_second_deadlock_is_an_error_and_the_network_stays_usable(network_with
         with pytest.raises(npu.DriverError, match=r"add\.nb: the emulator has deadlocked"):
             network.run(REAL_A, REAL_B)
         np.testing.assert_array_equal(network.run(REAL_A, REAL_B)[0], REAL_A + REAL_B)
+
+
+def test_a_series_goes_on_from_where_it_deadlocked(network_with):
+    reported = []
+    with network_with("process", 3, f"time.sleep(0.25) if earlier < 2 else {ASLEEP}") as network:
+        timing = network.measure(REAL_A, REAL_B, loops=5, progress=reported.append)
+    assert sum(reported) == len(timing.seconds) == 5
+    np.testing.assert_array_equal(timing.outputs[0], REAL_A + REAL_B)
