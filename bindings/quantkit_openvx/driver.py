@@ -15,6 +15,9 @@ from quantkit_openvx._api import Api
 from quantkit_openvx.errors import DriverError
 
 VARIABLE = "QUANTKIT_OPENVX"
+#: Without this setting, verifying a graph takes an image parameter for a tensor, and writes far past its end.
+#: The driver reads it once, for the first context, and it may change how layers are compiled.
+SAFE_FOR_IMAGES = {"VIV_VX_ENABLE_NN_TRANSPOSE": "0"}
 EMULATOR_RELEASE = "6.57.1"
 #: What the emulator's libOpenVX needs, in loading order. It opens libCLC by name when it compiles a shader.
 EMULATOR_LIBRARIES = tuple(

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from quantkit_openvx._reference import Reference, context_handle
 from quantkit_openvx.data import Array, Data, Tensor
+from quantkit_openvx.driver import SAFE_FOR_IMAGES
 from quantkit_openvx.errors import UsageError
 from quantkit_openvx.formats import whole_number
 from quantkit_openvx.kernel import Kernel, Parameter
@@ -210,6 +213,12 @@ class Node(Reference):
             if not self._rebindable:
                 raise UsageError("an operator's tensors are fixed when it is added")
             parameter = _check_fit(self, self._wiring.parameters, index, data)
+            if data.spec.kind == "image" and not SAFE_FOR_IMAGES.items() <= os.environ.items():
+                setting = " ".join(map("=".join, SAFE_FOR_IMAGES.items()))
+                message = (
+                    f"the driver corrupts its memory for an image parameter; start Python with {setting}"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
             self._api.vxSetParameterByIndex(node, parameter.index, data._handle.value)
             self._record(parameter, data)
 

@@ -1,16 +1,12 @@
-"""Noticing that the emulator's threads are waiting for one another, as very rarely they do for ever.
+"""Noticing that the emulator's threads will wait for one another for ever, as after damage to its memory.
 
 No time limit would serve, since a large network takes it many minutes. But it is busy all that while.
 """
 
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-from quantkit.npu.errors import DriverDeadlockError
-
-Result = TypeVar("Result")
+from quantkit.npu.errors import DriverTimeoutError
 
 LOOK_INTERVAL = 1.0  # seconds
 _LOOKS = 5
@@ -34,17 +30,9 @@ class DeadlockWatch:
         if states != {"S"}:  # one that waits for a core or a disk, or was stopped, has another letter
             self._ticks.clear()
         elif len(self._ticks) == _LOOKS and self._ticks[-1] - self._ticks[0] <= _IDLE_TICKS:
-            raise DriverDeadlockError("the emulator has deadlocked: all its threads sleep, and none answers")
+            raise DriverTimeoutError("the emulator has deadlocked: all its threads sleep, and none answers")
 
 
 def _status(folder: Path) -> list[str]:
     """The fields after the program's name, which may itself hold spaces and brackets."""
     return (folder / "stat").read_bytes().rpartition(b")")[2].decode().split()
-
-
-def again_if_deadlocked(work: Callable[[], Result]) -> Result:
-    """The deadlock is a matter of chance, so a second process is given the same work."""
-    try:
-        return work()
-    except DriverDeadlockError:
-        return work()

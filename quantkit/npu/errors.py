@@ -12,8 +12,4 @@ class DriverCrashError(DriverError):
 
 
 class DriverTimeoutError(DriverError):
-    """The driver took longer over a request than it was given, and its process was ended."""
-
-
-class DriverDeadlockError(DriverTimeoutError):
-    """The emulator stopped working without an answer, and its process was ended."""
+    """The driver deadlocked, or took longer over a request than it was given, and its process was ended."""

@@ -12,7 +12,6 @@ import quantkit_openvx as vx
 from quantkit.encodings import Affine
 from quantkit.errors import InvalidValueError
 from quantkit.graph import Node, Tensor
-from quantkit.npu.deadlock import again_if_deadlocked
 from quantkit.npu.errors import DriverError
 from quantkit.npu.worker import Worker, find_driver
 from quantkit.ops.convolution import window_fields
@@ -108,15 +107,11 @@ class LayerRunner:
     def _call(
         self, method: str, operands: Sequence[_Operand], out: Tensor, options: dict[str, Any]
     ) -> np.ndarray:
+        if not self._worker.usable:
+            self._start()
         arrays = [(np.ascontiguousarray(array), quantization) for array, quantization in operands]
         spec = vx.Spec("tensor", out.shape or (1,), out.dtype.name, _quantization(out))
-
-        def run() -> np.ndarray:
-            if not self._worker.usable:
-                self._start()
-            return self._worker.call("layer", method, arrays, spec, options)
-
-        return again_if_deadlocked(run).reshape(out.shape)
+        return self._worker.call("layer", method, arrays, spec, options).reshape(out.shape)
 
     def _on_planes(
         self, method: str, operands: Sequence[_Operand], out: Tensor, options: dict[str, Any]

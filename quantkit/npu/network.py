@@ -19,7 +19,6 @@ from quantkit.encodings import as_integer
 from quantkit.errors import InvalidTypeError, InvalidValueError
 from quantkit.models import TensorInfo, read_model
 from quantkit.models.values import check_real, decode, input_elements, stored_type
-from quantkit.npu.deadlock import again_if_deadlocked
 from quantkit.npu.description import describe
 from quantkit.npu.errors import DriverCrashError, DriverError
 from quantkit.npu.worker import Worker, find_driver, honour_vnn_debug, log
@@ -91,7 +90,7 @@ class Network:
         self._closed = False
         _open_networks.add(self)
         with self._explaining_failures():
-            again_if_deadlocked(self._start)
+            self._start()
 
     def run(self, *inputs: ArrayLike, raw: bool = False) -> list[np.ndarray]:
         """Run once, and return a list with an array for each output.
@@ -155,7 +154,8 @@ class Network:
         return f"<{'closed ' * self._closed}Network {str(self.path)!r} for target 0x{self.target:X}>"
 
     def _start(self) -> None:
-        worker = Worker(self._driver)
+        kinds = {info.kind for info in (*self._model.inputs, *self._model.outputs)}
+        worker = Worker(self._driver, has_images="image" in kinds)
         try:
             worker.call("start", self.target)
             parameters, self.verify_seconds = worker.call("load", str(self._file))
@@ -185,33 +185,22 @@ class Network:
             with self._naming(f"output {index}"):
                 check_real(info)
         seconds: list[float] = []
+        results = None
         with self._lock, self._explaining_failures():
             if self._closed:
                 raise InvalidValueError(f"{self.path}: the network is closed")
-            results = again_if_deadlocked(lambda: self._run_loops(elements, loops, seconds, progress))
+            if not self._worker.usable:
+                self._restart()
+            while results is None:
+                batch, results = self._worker.call("run", None if seconds else elements, loops - len(seconds))
+                seconds += batch
+                if progress:
+                    progress(len(batch))
         outputs = []
         for info, result in zip(self.outputs, results, strict=True):
             codes = result.view(stored_type(info))
             outputs.append(codes if raw else decode(info, codes, self.runtime))
         return outputs, seconds
-
-    def _run_loops(
-        self,
-        elements: Sequence[np.ndarray],
-        loops: int,
-        seconds: list[float],
-        progress: Callable[[int], object] | None,
-    ) -> list[np.ndarray]:
-        """Runs until `seconds` has a time for each loop, and returns the last outputs."""
-        if not self._worker.usable:
-            self._restart()
-        results, unsent = None, [elements]
-        while results is None:
-            batch, results = self._worker.call("run", unsent.pop() if unsent else None, loops - len(seconds))
-            seconds += batch
-            if progress:
-                progress(len(batch))
-        return results
 
     def _restart(self) -> None:
         self._worker.close()

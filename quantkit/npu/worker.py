@@ -22,7 +22,7 @@ from typing import Any
 import quantkit_openvx as vx
 from quantkit.npu import deadlock
 from quantkit.npu.errors import DriverCrashError, DriverError, DriverTimeoutError
-from quantkit_openvx.driver import VARIABLE
+from quantkit_openvx.driver import SAFE_FOR_IMAGES, VARIABLE
 
 log = logging.getLogger("quantkit.npu")
 
@@ -55,8 +55,11 @@ def describe_driver(driver: vx.Driver) -> str:
 class Worker:
     """A running `_server.Session`. It ends when it is closed or collected, or when this process does."""
 
-    def __init__(self, driver: vx.Driver, patience: float | None = None) -> None:
-        """`patience` is the most seconds that an answer may take."""
+    def __init__(self, driver: vx.Driver, patience: float | None = None, *, has_images: bool = False) -> None:
+        """`patience` is the most seconds that an answer may take.
+
+        `has_images` says that the network to be loaded has an image among its parameters.
+        """
         scratch = tempfile.mkdtemp(prefix="quantkit-npu-")  # its working folder, for what a driver dumps
         self._output = Path(scratch, "driver.log")
         self._logged, self._is_emulated = 0, driver.emulated
@@ -71,7 +74,7 @@ class Worker:
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
-                env=_environment(driver),
+                env=_environment(driver, has_images),
                 start_new_session=True,  # Ctrl-C in a notebook or a prompt must spare idle networks
             )
         resources = self._parent, self._process, scratch, self._connection
@@ -147,11 +150,12 @@ class Worker:
         return lines
 
 
-def _environment(driver: vx.Driver) -> dict[str, str]:
+def _environment(driver: vx.Driver, has_images: bool) -> dict[str, str]:
     settings = {
         VARIABLE: str(driver.library),
         "PYTHONPATH": os.pathsep.join(str(entry) or "." for entry in sys.path),
         "OPENBLAS_NUM_THREADS": "1",
+        **(SAFE_FOR_IMAGES if has_images else {}),
     }
     if driver.origin == "variable":  # an SDK as the vendor ships it finds its libraries no other way
         folders = str(driver.library.parent), os.environ.get("LD_LIBRARY_PATH")

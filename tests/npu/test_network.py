@@ -107,6 +107,8 @@ def test_images_and_arrays_are_cast(tmp_path, kind, dims, name):
     (path := tmp_path / "net.nb").write_bytes(edited(add_network(), "output", kind=kind, dims=dims))
     with qk.Network(path) as network:
         assert network.outputs[0].kind == name
+        settings = Path(f"/proc/{worker_of(network)}/environ").read_bytes()
+        assert (b"VIV_VX_ENABLE_NN_TRANSPOSE=0" in settings) == (name == "image")
         (codes,) = network.run(REAL_A, REAL_B)
     np.testing.assert_array_equal(codes, ((REAL_A + REAL_B) * 4 + 120).reshape(dims[::-1]), strict=True)
 

@@ -1,4 +1,5 @@
 import gc
+import os
 import struct
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 import quantkit_openvx as vx
 from tests.nb_files import nb_file
-from tests.openvx_networks import ADDS, SHAPE, add_graph, add_network, edited, needs_driver
+from tests.openvx_networks import ADDS, SHAPE, add_graph, add_network, edited, needs_driver, run_python
 
 pytestmark = needs_driver
 
@@ -72,16 +73,38 @@ def test_a_parameter_can_be_bound_again(context):
     np.testing.assert_array_equal(out.read(), SUM + 2)
 
 
-@pytest.mark.parametrize(
-    ("kind", "dims", "shape", "compared"), [(1, (4, 6), (6, 4), 24), (2, (24,), (24,), 24), (3, (1,), (), 1)]
-)
-def test_images_arrays_and_scalars_are_parameters_too(context, kind, dims, shape, compared):
+@pytest.mark.parametrize(("kind", "dims", "shape", "compared"), [(2, (24,), (24,), 24), (3, (1,), (), 1)])
+def test_arrays_and_scalars_are_parameters_too(context, kind, dims, shape, compared):
     graph, _, a, b, out = imported(context, edited(add_network(), "input", kind=kind, dims=dims))
     assert (type(a), a.shape) == ([None, vx.Image, vx.Array, vx.Scalar][kind], shape)
     a.write(A.ravel()[:compared])
     b.write(B)
     graph.process()
     np.testing.assert_array_equal(out.read().ravel()[:compared], SUM.ravel()[:compared])
+
+
+def test_an_image_is_a_parameter_too():
+    result = run_python(  # in a process of its own, as the driver needs the setting from the start
+        """
+        import quantkit_openvx as vx
+        from tests.openvx.test_graph import A, B, SUM, add_network, edited, imported
+
+        graph, _, a, b, out = imported(vx.Context(), edited(add_network(), "input", kind=1, dims=(4, 6)))
+        assert (type(a), a.shape) == (vx.Image, (6, 4))
+        a.write(A.ravel())
+        b.write(B)
+        graph.process()
+        assert (out.read() == SUM).all()
+        """,
+        env=os.environ | {"VIV_VX_ENABLE_NN_TRANSPOSE": "0"},
+    )
+    assert (result.returncode, "Warning" in result.stderr) == (0, False), result.stderr
+
+
+def test_binding_an_image_without_that_setting_is_warned_of(context):
+    kernel = vx.Kernel(context, edited(add_network(), "input", kind=1, dims=(4, 6)))
+    with pytest.warns(RuntimeWarning, match="VIV_VX_ENABLE_NN_TRANSPOSE=0"):
+        vx.Graph(context).node(kernel).bind(0, kernel.inputs[0].create(context))
 
 
 def test_objects_that_do_not_fit_are_refused(context):
