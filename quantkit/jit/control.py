@@ -232,11 +232,12 @@ class Code:
 
 
 def unpacked(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """An intrinsic's arguments, each as a `Buffer`, an `Index`, or a named tuple of those."""
+    """An intrinsic's arguments, each as a `Buffer`, an `Index`, or a tuple of those."""
 
     def wrapped(kind: Any, value: Any) -> Any:
-        if hasattr(kind, "instance_class"):
-            return kind.instance_class(*map(wrapped, kind, cgutils.unpack_tuple(builder, value)))
+        if isinstance(kind, types.BaseTuple):
+            members = tuple(map(wrapped, kind, cgutils.unpack_tuple(builder, value)))
+            return kind.instance_class(*members) if isinstance(kind, types.BaseNamedTuple) else members
         return Buffer.of(context, builder, kind, value) if hasattr(kind, "ndim") else Index(builder, value)
 
     return list(map(wrapped, signature.args, arguments))

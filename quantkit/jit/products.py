@@ -79,7 +79,7 @@ def high_half(multiplier: Lanes, addend: Lanes, if_negative: int = 0) -> Callabl
     def added(product: Lanes, addend: Lanes) -> Lanes:
         return product + ((product < 0).select(addend + if_negative, addend) if if_negative else addend)
 
-    if not IS_X86:
+    if not IS_X86 or multiplier.count == 1:
         wide = multiplier.astype("int64")
         return lambda x: (added(x.astype("int64") * wide, addend) >> 32).astype("int32")
 

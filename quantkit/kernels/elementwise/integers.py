@@ -6,6 +6,7 @@ from typing import Any
 from quantkit.element_types import code_range
 from quantkit.jit.compiler import Kernel
 from quantkit.jit.lanes import Lanes
+from quantkit.jit.products import high_half
 from quantkit.jit.target import saturate
 from quantkit.kernels.elementwise.loop import Constants, elementwise
 from quantkit.kernels.elementwise.rows import Access
@@ -84,16 +85,8 @@ def _shifted_code_product(code: Lanes, multiplier: Lanes, rounds: Lanes) -> Lane
 
 
 def _upper_product(value: Lanes, multiplier: Lanes, rounds: Lanes) -> Lanes:
-    """`value * multiplier >> 31`, plus half a unit first if `rounds` is 1. Only `value` varies by lane."""
-    count = value.count
-    factor, half = (each.pick([0] * -(-count // 2)).astype("int64") for each in (multiplier, rounds << 30))
-    if count == 1:
-        return (value.astype("int64") * factor + half >> 31).astype("int32")
-    # The even lanes and then the odd ones, so that none has to cross a register, which is slow.
-    pairs = value.view("int64")
-    even, odd = (each * factor + half for each in (pairs << 32 >> 32, pairs >> 32))
-    in_place = (even.view("uint64") >> 31).view("int32"), (odd << 1).view("int32")
-    return in_place[0].pick([lane + count * (lane % 2) for lane in range(count)], in_place[1])
+    """`value * multiplier >> 31` for a value of up to 31 bits, plus half a unit first if `rounds` is 1."""
+    return high_half(multiplier, rounds.astype("int64") << 31)(value << 1)
 
 
 def add_bytes(rounding: str, dtype: str, access: Access) -> Kernel:

@@ -3,15 +3,14 @@
 `bins` is its means, radii and counts. A candidate has `steps` + 1 levels, `below` of them under zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from quantkit.jit.compiler import INTEGER, Kernel, inlined, outlined, writes
-from quantkit.jit.control import Buffer, Index, Variable, loop
+from quantkit.jit.control import Buffer, Index, Variable, loop, unpacked
 from quantkit.jit.lanes import Lanes
 from quantkit.jit.target import REGISTER_BYTES
 
@@ -29,14 +28,7 @@ def _over_candidates(emit: Callable[..., None]) -> Any:
     """Lets Numba call `emit(bins, size, candidates, count, steps)`, with tuples of `Buffer` and `Index`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def wrapped(kind: Any, value: Any) -> Any:
-            if kind == INTEGER:
-                return Index(builder, value)
-            return [
-                Buffer.of(context, builder, kind[0], each) for each in cgutils.unpack_tuple(builder, value)
-            ]
-
-        emit(*map(wrapped, signature.args, values))
+        emit(*unpacked(context, builder, signature, values))
 
     @intrinsic
     def typed(_: Any, bins: Any, size: Any, candidates: Any, count: Any, steps: Any) -> Any:
@@ -45,7 +37,7 @@ def _over_candidates(emit: Callable[..., None]) -> Any:
     return typed
 
 
-def _load_levels(candidates: list[Buffer], first: Index, steps: Index, lanes: int) -> tuple[Lanes, ...]:
+def _load_levels(candidates: Sequence[Buffer], first: Index, steps: Index, lanes: int) -> tuple[Lanes, ...]:
     """Some candidates' scales, and their lowest and highest levels."""
     scales, below = ((each + first).load(lanes) for each in candidates[:2])
     return scales, -below, steps.in_lanes("int64", lanes).astype("float64") - below
@@ -57,7 +49,7 @@ def _nearest(t: Lanes, lowest: Lanes, highest: Lanes) -> Lanes:
 
 @_over_candidates
 def _sum_errors(
-    bins: list[Buffer], size: Index, candidates: list[Buffer], count: Index, steps: Index
+    bins: Sequence[Buffer], size: Index, candidates: Sequence[Buffer], count: Index, steps: Index
 ) -> None:
     """Each lane is a candidate, so no sum's order depends on the CPU."""
     with loop(0, count, _AT_ONCE) as first:
@@ -85,7 +77,7 @@ def _sum_errors(
 
 @_over_candidates
 def _sum_rough_errors(
-    points: list[Buffer], size: Index, candidates: list[Buffer], count: Index, steps: Index
+    points: Sequence[Buffer], size: Index, candidates: Sequence[Buffer], count: Index, steps: Index
 ) -> None:
     unit = candidates[0].load(1).pick([0] * _ROUGH_AT_ONCE)
     with loop(0, count, _ROUGH_AT_ONCE) as first:
