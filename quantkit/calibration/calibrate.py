@@ -17,8 +17,8 @@ from quantkit.calibration.statistics import (
     Statistics,
     describe_narrow_clipping,
     describe_skipped,
+    distributions,
     gather,
-    map_channels,
 )
 from quantkit.element_types import (
     MX_FORMATS,
@@ -128,7 +128,7 @@ def calibrate(
         is_zero = values.minimum == values.maximum == 0
         return Levels(1.0, scheme.below or 0) if is_zero else search(values, scheme), values.minimum, is_zero
 
-    chosen, minima, are_zero = zip(*map_channels(choose, statistics), strict=True)
+    chosen, minima, are_zero = zip(*distributions(statistics).map(choose), strict=True)
     all_zero, negatives_lost = sum(are_zero), min(minima) < 0 and scheme.below == 0
     lowest_code_used = any(
         least <= -(levels.below + 0.5) * levels.scale for levels, least in zip(chosen, minima, strict=True)
@@ -161,7 +161,7 @@ def _of_small_float(statistics: Statistics, kind: ElementType, method: str, perc
         is_zero = values.minimum == values.maximum == 0
         return 1.0 if is_zero else float_scales.choose_scale(values, kind, method, percent)
 
-    scales = map_channels(choose, statistics)
+    scales = distributions(statistics).map(choose)
     if statistics.skipped:
         warnings.warn(describe_skipped(statistics.skipped), QuantkitWarning, stacklevel=3)
     return Affine(kind.dtype, scales, 0, statistics.axis)

@@ -96,7 +96,7 @@ def error_against_scale(
     statistics = gather(data, None)
     if statistics.axis is not None or any(affine.axis is not None for affine in labelled.values()):
         raise InvalidValueError("error against scale is for one scale a tensor; pass one channel's values")
-    values = next(distributions(statistics))
+    (values,) = distributions(statistics)
     if not values.energy:
         raise InvalidValueError("every value is zero, so no scale has any error")
     marked = np.array([affine.scale for affine in labelled.values()])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -198,25 +199,31 @@ class Statistics:
         self._histograms = [Histogram.total(pair) for pair in pairs] if self._histograms else new
 
 
-def distributions(statistics: Statistics) -> Iterator[Distribution]:
-    """The values of each channel in turn."""
-    return map(*_channel_sources(statistics))
+@dataclass(frozen=True)
+class Channels:
+    """Each channel's values. A `Distribution` is large, so it is made only when it is wanted."""
+
+    make: Callable[[Any], Distribution]
+    sources: Sequence[Any] | np.ndarray
+    are_long: bool
+
+    def __iter__(self) -> Iterator[Distribution]:
+        return map(self.make, self.sources)
+
+    def map(self, work: Callable[[int, Distribution], Result]) -> list[Result]:
+        """`work` on each channel's index and values. Long channels are shared among threads."""
+
+        @keeps_subnormals  # each thread has a mode of its own
+        def work_on(channel: int) -> Result:
+            return work(channel, self.make(self.sources[channel]))
+
+        channels = range(len(self.sources))
+        is_shared = self.are_long and len(channels) > 1
+        return map_on_threads(work_on, channels) if is_shared else list(map(work_on, channels))
 
 
-def map_channels(work: Callable[[int, Distribution], Result], statistics: Statistics) -> list[Result]:
-    """`work` on each channel's index and values. Long channels are shared among threads."""
-    make, sources = _channel_sources(statistics)
-
-    @keeps_subnormals  # each thread has a mode of its own
-    def work_on(channel: int) -> Result:
-        return work(channel, make(sources[channel]))
-
-    channels = range(len(sources))
-    is_long = len(channels) > 1 and statistics._seen >= _VALUES_WORTH_A_THREAD * len(channels)
-    return map_on_threads(work_on, channels) if is_long else list(map(work_on, channels))
-
-
-def _require_values(statistics: Statistics) -> None:
+def distributions(statistics: Statistics) -> Channels:
+    """The values of each channel. Refuses statistics in which one has none."""
     counts = statistics._finite_counts()
     if not counts.size:
         raise InvalidValueError("there are no values to calibrate on")
@@ -225,24 +232,17 @@ def _require_values(statistics: Statistics) -> None:
         raise InvalidValueError(
             f"every value{where} is NaN or infinite, so there is no range to calibrate on"
         )
-
-
-def _channel_sources(
-    statistics: Statistics,
-) -> tuple[Callable[[Any], Distribution], Sequence[Any] | np.ndarray]:
-    """How to make a distribution, and from what for each channel. Refuses a channel that has no values."""
-    _require_values(statistics)
+    are_long = statistics._seen >= _VALUES_WORTH_A_THREAD * counts.size
     if not statistics._histograms:
-        return Distribution.of_values, statistics._waiting_rows()
+        return Channels(Distribution.of_values, statistics._waiting_rows(), are_long)
     statistics._bin_waiting()
-    return Histogram.distribution, statistics._histograms
+    return Channels(Histogram.distribution, statistics._histograms, are_long)
 
 
 def channel_losses(statistics: Statistics, encoding: Encoding, narrow_range: bool = False) -> np.ndarray:
     """Three rows, with a column a channel: energy, total squared error, and how many values saturate."""
     check_encoding(encoding, small_types=True)
-    _require_values(statistics)
-    affine = encoding.as_affine()
+    channels, affine = distributions(statistics), encoding.as_affine()
     scales, zero_points = np.ravel(affine.scale), np.ravel(affine.zero_point)
     if affine.axis is not None and (affine.axis, scales.size) != (statistics.axis, statistics._channels):
         raise InvalidValueError(
@@ -263,7 +263,7 @@ def channel_losses(statistics: Statistics, encoding: Encoding, narrow_range: boo
         under, not_over = values.count_up_to((ends - zero_point) * scale)
         return values.energy, noise, under + (values.count - not_over)
 
-    return np.transpose(map_channels(losses, statistics))
+    return np.transpose(channels.map(losses))
 
 
 def describe_skipped(count: int) -> str:

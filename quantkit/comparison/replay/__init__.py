@@ -196,7 +196,7 @@ def _rounded_otherwise(
     if any(isinstance(each, str | os.PathLike) and is_stream(each) for each in inputs):
         return  # it cannot be read again
     seen = [given]
-    for name in _INPUT_ROUNDINGS:
+    for name in (each for each in _INPUT_ROUNDINGS if each != own.runtime):
         with collected_warnings():  # they were given the first time
             other = _given_inputs(own, inputs, options, name)
         if not any(all(np.array_equal(each[id], other[id], equal_nan=True) for id in given) for each in seen):
